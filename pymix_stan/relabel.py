@@ -21,7 +21,8 @@ _Ints = NDArray[np.intp]
 _Pricing = Callable[[_Floats], tuple[_Floats, _Floats]]
 
 _STARTS = 8
-_TRIAL_DRAWS = 128  # starts are compared on this many draws; only the best sees them all
+_TRIAL_DRAWS = 256  # starts are compared on this many draws
+_FINALISTS = 3  # distinct optima of that trial that go on to all the draws
 _BLOCK_COSTS = 2**22  # entries of the (draws, K, K) costs held at once
 _MEMBERSHIP_FLOOR = 1e-6  # so that a membership of zero cannot veto a label
 
@@ -309,11 +310,12 @@ def _align(features: Any, k: int, price: _Pricing, members: list[_Ints]) -> _Int
     # Start from single draws: the mean of swapped chains is a fixed point that separates nothing.
     firsts = k * np.linspace(0, len(picked) - 1, min(draws, _STARTS)).astype(np.intp)
     fits = [_settle(trial, np.eye(k) @ trial[i : i + k], price, members) for i in firsts]
-    template = min(fits, key=lambda fit: fit[0])[1]
-    permutations = _settle(features, template, price, members)[2]
+    optima = {round(loss, 8): template for loss, template, _ in fits}
+    fits = [_settle(features, optima[loss], price, members) for loss in sorted(optima)[:_FINALISTS]]
+    permutations = min(fits, key=lambda fit: fit[0])[2]
     # The loss ignores a swap made in every draw, so keep as many of the given labels as possible.
     kept = np.bincount((k * permutations + np.arange(k)).ravel(), minlength=k * k)
-    return permutations[:, _assign(-1.0 * kept.reshape(1, k, k), members)[0]]
+    return permutations[:, _assign(-kept.reshape(1, k, k).astype(float), members)[0]]
 
 
 def _finite(values: ArrayLike, name: str, axes: tuple[str, ...]) -> _Floats:

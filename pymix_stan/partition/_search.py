@@ -4,27 +4,33 @@ Up to a constant, the expected loss is a sum over clusters of f(share) - 2 E sum
 cell). So each cluster is priced on its own, once, and changes to different clusters add up.
 """
 
-from functools import cached_property, lru_cache, partial
+from collections import deque
+from functools import cached_property
+from weakref import WeakValueDictionary
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from ._draws import Draws, Floats, Ints, Term
 
 _TOLERANCE = 1e-12
 _SCREENED_DRAWS = 32  # draws ranked against each other to find good starts
 _STARTS = 3
-_PATIENCE = 12  # shakes in a row that may fail before the search ends
+_MIN_ROUNDS, _MAX_ROUNDS = 2, 12
+_WORK = 3e8  # entries visited, after which no further round begins; a clock would not repeat
+_CLUSTER_WORK = 1e5  # the fixed cost of pricing a cluster, in the same unit
+_ROW_WORK = 10  # a cluster's own rows take logarithms; the others only a sum
 _MERGE_PARTNERS = 2
-_CACHED_CLUSTERS = 512
+_SPLIT_DRAWS = 3
+_REMEMBERED = 256  # clusters kept after they leave every partition, as the search often returns
 
 
 class _Cluster:
     """A set of rows, with its part of the expected loss."""
 
-    def __init__(self, draws: Draws, term: Term, key: bytes) -> None:
-        self.draws, self.term = draws, term
-        self.rows = np.frombuffer(key, dtype=np.intp)
+    def __init__(self, draws: Draws, term: Term, rows: Ints) -> None:
+        self.draws, self.term, self.rows = draws, term, rows
         shares = draws.shares[self.rows]
         self.share = shares.sum()
         self.overlap = np.bincount(
@@ -70,13 +76,25 @@ def _cost(partition: _Partition) -> float:
 class _Search:
     def __init__(self, draws: Draws, term: Term) -> None:
         self.draws, self.term = draws, term
-        self._cached = lru_cache(_CACHED_CLUSTERS)(partial(_Cluster, draws, term))
         self.price_alone = -term(draws.shares)
+        self.work = 0.0
+        self._known = WeakValueDictionary[bytes, _Cluster]()
+        self._recent = deque[_Cluster](maxlen=_REMEMBERED)
+
+    def cluster(self, rows: Ints) -> _Cluster:
+        key = rows.tobytes()
+        cluster = self._known.get(key)
+        if cluster is None:
+            cluster = self._known[key] = _Cluster(self.draws, self.term, rows.copy())
+            self._recent.append(cluster)
+            self.work += (self.draws.n_rows + _ROW_WORK * len(rows)) * self.draws.n_draws
+            self.work += _CLUSTER_WORK
+        return cluster
 
     def partition(self, labels: Ints) -> _Partition:
         order = np.argsort(labels, kind="stable")
         edges = np.flatnonzero(np.diff(labels[order])) + 1
-        return [self._cached(rows.tobytes()) for rows in np.split(order, edges)]
+        return [self.cluster(rows) for rows in np.split(order, edges)]
 
     def labels(self, partition: _Partition) -> Ints:
         labels = np.empty(self.draws.n_rows, dtype=np.intp)
@@ -87,8 +105,10 @@ class _Search:
     def move_rows(self, partition: _Partition) -> _Partition:
         """Move rows, many at a time, until no single move lowers the loss."""
         while True:
-            labels, rows = self.labels(partition), np.arange(self.draws.n_rows)
-            current = np.array([cluster.prices for cluster in partition])[labels, rows]
+            labels = self.labels(partition)
+            current = np.empty(self.draws.n_rows)
+            for cluster in partition:
+                current[cluster.rows] = cluster.prices[cluster.rows]
             best, targets = self.cheapest(partition, current)
             gains = current - best
             movers = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > _TOLERANCE)]
@@ -117,12 +137,12 @@ class _Search:
     def merges(self, partition: _Partition) -> list[tuple[float, int, int]]:
         """The change in loss from joining each cluster to its likeliest partners, least first."""
         pairs = set()
-        prices = np.array([cluster.prices for cluster in partition])
-        for a, cluster in enumerate(partition):
-            if len(cluster.rows) > 1:
-                nearest = np.argsort(prices[:, cluster.rows].sum(axis=1)).tolist()
-                nearest.remove(a)
-                pairs |= {(min(a, b), max(a, b)) for b in nearest[:_MERGE_PARTNERS]}
+        labels = self.labels(partition)
+        several = [a for a, cluster in enumerate(partition) if len(cluster.rows) > 1]
+        prices = np.array([np.bincount(labels, partition[b].prices)[several] for b in several])
+        for a, column in zip(several, prices.T, strict=True):
+            nearest = [several[i] for i in np.argsort(column) if several[i] != a]
+            pairs |= {(min(a, b), max(a, b)) for b in nearest[:_MERGE_PARTNERS]}
         return sorted((self._merge_change(partition[a], partition[b]), a, b) for a, b in pairs)
 
     def _merge_change(self, a: _Cluster, b: _Cluster) -> float:
@@ -142,14 +162,38 @@ class _Search:
                 return partition
             partition = self.partition(destination[self.labels(partition)])
 
-    def split(self, partition: _Partition, draw: Ints) -> _Partition:
+    def split(self, partition: _Partition, rng: np.random.Generator) -> _Partition:
         """Cut each cluster in two: the second largest piece that a draw makes, and the rest."""
         labels = self.labels(partition)
         for label, cluster in enumerate(partition):
-            pieces = draw[cluster.rows]
+            # Of a few draws, follow the one that breaks this cluster up most.
+            wholeness = np.add.reduceat(cluster.terms, self.draws.first_cells)
+            offered = rng.integers(self.draws.n_draws, size=_SPLIT_DRAWS)
+            pieces = self.draws.allocations[offered[wholeness[offered].argmin()], cluster.rows]
             sizes = np.bincount(pieces, self.draws.shares[cluster.rows], minlength=2)
             labels[cluster.rows[pieces == np.argsort(sizes)[-2]]] = len(partition) + label
         return self.partition(labels)
+
+    def dissolve(self, partition: _Partition, victim: _Cluster) -> _Partition:
+        """Send each row of a cluster to its next best place."""
+        limits = np.full(self.draws.n_rows, -np.inf)
+        limits[victim.rows] = np.inf
+        others = [cluster for cluster in partition if cluster is not victim]
+        labels = self.cheapest(others, limits)[1]
+        for label, cluster in enumerate(others):
+            labels[cluster.rows] = label
+        return self.partition(labels)
+
+    def improve(self, best: _Partition, start: _Partition) -> _Partition:
+        """Descend from a start, then keep the better version of each block of whole clusters."""
+        other = self.descend(start)
+        both = best + other
+        links = (np.ones(self.draws.n_rows), (self.labels(best), len(best) + self.labels(other)))
+        _, blocks = connected_components(sparse.csr_array(links, (len(both),) * 2), directed=False)
+        is_new = np.arange(len(both)) >= len(best)
+        signed = np.where(is_new, 1, -1) * [cluster.cost for cluster in both]
+        new_wins = np.bincount(blocks, signed) < -_TOLERANCE
+        return [both[i] for i in np.flatnonzero(new_wins[blocks] == is_new)]
 
     def starts(self, rng: np.random.Generator) -> list[Ints]:
         """The best of a sample of the draws, judged against that sample."""
@@ -162,13 +206,21 @@ class _Search:
 def minimise(draws: Draws, term: Term, rng: np.random.Generator) -> Ints:
     """Label the rows so that the expected loss is as small as the search can make it."""
     # The loss is concave in the share moved, so rows that no draw parts belong together.
-    histories: NDArray[np.void] = draws.cells.view(f"V{draws.cells[0].nbytes}").ravel()
+    histories = draws.cells.view(f"V{draws.cells[0].nbytes}").ravel()
     _, kept, inverse = np.unique(histories, return_index=True, return_inverse=True)
-    draws = Draws(draws.allocations[:, kept], np.bincount(inverse, draws.shares))
+    draws = Draws(draws.allocations[:, kept], np.bincount(inverse, draws.shares).astype(float))
     search = _Search(draws, term)
-    starts = [np.zeros(draws.n_rows, dtype=np.intp), *search.starts(rng)]
-    best = min((search.descend(search.partition(start)) for start in starts), key=_cost)
-    for _ in range(4):
-        proposal = search.descend(search.split(best, rng.choice(draws.allocations)))
-        best = min(best, proposal, key=_cost)
+    best = search.partition(np.zeros(draws.n_rows, dtype=np.intp))
+    for start in search.starts(rng):
+        best = search.improve(best, search.partition(start))
+    for done in range(_MAX_ROUNDS):
+        if done >= _MIN_ROUNDS and search.work > _WORK:
+            break
+        for _ in range(2):
+            best = search.improve(best, search.split(best, rng))
+        several = [cluster for cluster in best if len(cluster.rows) > 1]
+        if several:
+            best = search.improve(best, search.dissolve(best, several[rng.integers(len(several))]))
+        best = search.improve(best, search.partition(rng.choice(draws.allocations)))
+    best = search.descend(best)
     return search.labels(sorted(best, key=lambda cluster: -cluster.share))[inverse]
