@@ -1,0 +1,25 @@
+"""Everything that touches CmdStan: finding it, compiling programs and running them.
+
+A *program* is the name of a file in `stan_path()` without its suffix, or a `Path` to any
+``.stan`` file. Importing this package downloads, compiles and writes nothing.
+"""
+
+from pymix_stan.backend.build import executable, install
+from pymix_stan.backend.methods import Mode, Run, generate, log_density, mode, nuts
+from pymix_stan.backend.sources import flatten, stan_path
+from pymix_stan.backend.toolchain import SetupError, stanc
+
+__all__ = [
+    "Mode",
+    "Run",
+    "SetupError",
+    "executable",
+    "flatten",
+    "generate",
+    "install",
+    "log_density",
+    "mode",
+    "nuts",
+    "stan_path",
+    "stanc",
+]

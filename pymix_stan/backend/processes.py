@@ -1,0 +1,133 @@
+"""Run child processes side by side, with no threads or sleeps, and never leave one behind."""
+
+import os
+import selectors
+import signal
+import subprocess
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+_TICK_SECONDS = 1.0
+_MESSAGE_LINES = 30
+
+
+@dataclass(frozen=True)
+class Job:
+    """A command, and the file that takes its standard output."""
+
+    command: Sequence[str]
+    log: Path = Path(os.devnull)
+    environment: Mapping[str, str] | None = None
+    # A job with children of its own gets a process group, so that they can all be stopped. Others
+    # stay in Python's group, where they end with the terminal.
+    has_children: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How the job at position `index` ended."""
+
+    index: int
+    status: int
+    errors: str
+
+    @property
+    def message(self) -> str:
+        """The end of the job's standard error, and the signal that ended it, if one did."""
+        lines = [line for line in self.errors.splitlines() if line.strip()][-_MESSAGE_LINES:]
+        if self.status < 0:
+            lines.append(f"Ended by a signal: {signal.strsignal(-self.status)}.")
+        return "\n".join(lines) or f"Exit status {self.status}."
+
+
+def usable_cores() -> int:
+    """Count the cores on which this process may run."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@contextmanager
+def running(
+    jobs: Sequence[Job], at_once: int, watch: Callable[[bytes], None] | None = None
+) -> Iterator[Iterator[Outcome]]:
+    """Give the outcomes of `jobs` as they end. Leaving the block kills those still running.
+
+    `watch` receives standard error as it arrives, and empty bytes after each silent second.
+    """
+    with closing(_outcomes(jobs, at_once, watch or (lambda chunk: None))) as outcomes:
+        yield outcomes
+
+
+def run(job: Job, watch: Callable[[bytes], None] | None = None) -> Outcome:
+    """Run one job to its end."""
+    with running([job], 1, watch) as outcomes:
+        return next(outcomes)
+
+
+def _outcomes(
+    jobs: Sequence[Job], at_once: int, watch: Callable[[bytes], None]
+) -> Generator[Outcome, None, None]:
+    waiting = deque(range(len(jobs)))
+    active: dict[int, subprocess.Popen[bytes]] = {}
+    errors = [bytearray() for _ in jobs]
+    # A job's standard error closes when it ends, so waiting on those pipes waits on the jobs.
+    selector = selectors.PollSelector()
+
+    def fill() -> None:
+        while waiting and len(active) < at_once:
+            index = waiting.popleft()
+            active[index] = _start(jobs[index])
+            selector.register(active[index].stderr, selectors.EVENT_READ, index)  # type: ignore[arg-type]
+
+    try:
+        fill()
+        while active:
+            ready = selector.select(_TICK_SECONDS)
+            ended = []
+            for key, _ in ready:
+                if chunk := os.read(key.fd, 1 << 16):
+                    errors[key.data] += chunk
+                    watch(chunk)
+                else:
+                    ended.append(key.data)
+            if not ready:
+                watch(b"")
+                # A fork in another thread can inherit a pipe and hold it open.
+                ended = [index for index, process in active.items() if process.poll() is not None]
+            for index in ended:
+                selector.unregister(active[index].stderr)  # type: ignore[arg-type]
+                status = _reap(active[index])
+                del active[index]
+                fill()  # first, so that the cores are busy while the caller reads the output
+                yield Outcome(index, status, errors[index].decode(errors="replace"))
+    finally:
+        for index, process in active.items():
+            with suppress(ProcessLookupError):
+                if jobs[index].has_children:
+                    os.killpg(process.pid, signal.SIGKILL)
+                else:
+                    process.kill()
+        for process in active.values():
+            _reap(process)
+
+
+def _start(job: Job) -> subprocess.Popen[bytes]:
+    with job.log.open("wb", buffering=0) as log:
+        return subprocess.Popen(
+            job.command,
+            bufsize=0,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=subprocess.PIPE,
+            env=job.environment,
+            process_group=0 if job.has_children else None,
+        )
+
+
+def _reap(process: subprocess.Popen[bytes]) -> int:
+    with process:
+        return process.wait()
