@@ -143,7 +143,8 @@ class Prior(Specification, ABC):
 
     def quantile(self, q: ArrayLike) -> np.ndarray:
         """The value with probability `q` below it."""
-        return self._evaluate("ppf", q)
+        with np.errstate(divide="ignore", over="ignore"):  # a vague prior reaches infinity
+            return self._evaluate("ppf", q)
 
     def sample(
         self, rng: np.random.Generator, size: int | tuple[int, ...] | None = None
@@ -584,6 +585,11 @@ class Truncated(Prior):
             )
 
         return np.reshape([invert(q) for q in x.flat], x.shape)[()]
+
+
+def untruncated(prior: Prior | None) -> Prior | None:
+    """The distribution inside any number of `Truncated`."""
+    return untruncated(prior.prior) if isinstance(prior, Truncated) else prior
 
 
 def richardson_green(y: ArrayLike) -> dict[str, Prior]:

@@ -93,7 +93,7 @@ class SparseDirichlet(WeightPrior):
     """
 
     k: int
-    alpha: float | Prior = priors.Gamma(1, 2)
+    alpha: float | Prior = priors.Gamma(1, 2)  # noqa: RUF009 (frozen)
 
     clusters_unknown = True
 
@@ -187,7 +187,7 @@ class RandomK(WeightPrior):
     RandomK(k=DiscreteUniform(low=1, high=30), alpha=1)
     """
 
-    k: CountPrior = priors.Geometric(0.2, high=30)
+    k: CountPrior = priors.Geometric(0.2, high=30)  # noqa: RUF009 (frozen)
     alpha: float | Prior = 1.0
 
     clusters_unknown = True

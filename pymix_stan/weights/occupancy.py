@@ -7,7 +7,6 @@ import math
 import numpy as np
 import scipy
 
-_EVERY_COUNT_TO = 128
 _SPLINE_DEGREE = 7
 
 
@@ -100,7 +99,7 @@ def of_sticks(n: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     Works back from the last component: of m rows that reach a stick, a beta-binomial number pass
     it. The answer varies smoothly with log m, so large m are held on a grid and interpolated.
     """
-    grid, basis, coefficients = _row_grid(n)
+    grid, basis, coefficients = _row_grid(n, a.shape[1] + 1, even=bool(np.any(a > 1)))
     # Every pair of m on the grid and r < m rows that pass, laid out as a sparse matrix.
     starts = np.append(0, np.cumsum(grid))
     passing = np.concatenate([np.arange(m) for m in grid])
@@ -123,24 +122,30 @@ def of_sticks(n: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         clusters = np.zeros((len(grid), most + 1))  # P(c clusters from here on | m rows)
         clusters[0, 0] = clusters[1:, 1] = 1
         previous = None
-        for shapes in zip(a[row, ::-1], b[row, ::-1], strict=True):
+        for held, shapes in enumerate(zip(a[row, ::-1], b[row, ::-1], strict=True), 2):
             if shapes != previous:
                 empty, occupied = transition(*shapes)
                 previous = shapes
-            opened = occupied @ clusters[:, :-1]
-            clusters *= empty
-            clusters[:, 1:] += opened
+            reached = clusters[:, : held + 1]
+            opened = occupied @ reached[:, :-1]
+            reached *= empty
+            reached[:, 1:] += opened
+            reached[np.abs(reached) < 1e-100] = 0  # subnormal numbers are slow
         probability[row] = clusters[-1, 1:]
     return probability
 
 
-def _row_grid(n: int) -> tuple[np.ndarray, scipy.sparse.csr_array, np.ndarray]:
+def _row_grid(
+    n: int, size: int, even: bool
+) -> tuple[np.ndarray, scipy.sparse.csr_array, np.ndarray]:
     """Row counts from 0 to n, and two matrices whose product interpolates from them to all."""
-    if n <= _EVERY_COUNT_TO:
+    # The answer changes over about 1 / sqrt(size) in log m: faster if the weights can be even,
+    # and fastest while m is near size.
+    every_to = min(max(128, 4 * size), 512)
+    if n <= every_to:
         return np.arange(n + 1), scipy.sparse.eye_array(n + 1, format="csr"), np.eye(n + 1)
-    steps = math.ceil(10 * math.log(n / _EVERY_COUNT_TO))
-    spaced = np.geomspace(_EVERY_COUNT_TO, n, steps + 1).round().astype(int)
-    grid = np.append(np.arange(_EVERY_COUNT_TO), spaced)
+    steps = math.ceil(max(10, (4 if even else 2) * math.sqrt(size)) * math.log(n / every_to))
+    grid = np.union1d(np.arange(every_to), np.geomspace(every_to, n, steps + 1).round().astype(int))
     spline = scipy.interpolate.make_interp_spline(np.log1p(grid), np.eye(len(grid)), _SPLINE_DEGREE)
     every = np.log1p(np.arange(n + 1))
     return grid, spline.design_matrix(every, spline.t, _SPLINE_DEGREE), spline.c

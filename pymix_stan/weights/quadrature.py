@@ -23,8 +23,10 @@ def concentration_nodes(
     """
     if not isinstance(concentration, Prior):
         return np.array([concentration]), np.ones(1)
+    # A density can be infinite at a finite upper end, which takes narrower panels.
+    logits = _LOGITS if concentration.support[1] == math.inf else np.arange(-20, 21)
     # Outside these limits the rows are all together or all apart, whatever alpha is.
-    quantiles = np.clip(concentration.quantile(scipy.special.expit(_LOGITS)), 1e-12, 1e10 * n * n)
+    quantiles = np.clip(concentration.quantile(scipy.special.expit(logits)), 1e-12, 1e10 * n * n)
     edges = [math.log(quantiles[0])]
     for stop in np.log(quantiles[1:]):
         while edges[-1] < stop:
