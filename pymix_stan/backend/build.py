@@ -22,6 +22,7 @@ from pymix_stan.backend.toolchain import (
     cache_folder,
     failure,
     find_toolchain,
+    progress_bar,
     say,
     stanc,
     writing_to_cache,
@@ -115,13 +116,11 @@ def _processor() -> str:
 
 def _build(sources: dict[Path, Path], main: Path, toolchain: Toolchain) -> None:
     """Make each executable in `sources`, and CmdStan's `main` object beside them if need be."""
-    from tqdm import tqdm
-
     main.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         # Locks are taken in one order everywhere, so that two builds cannot deadlock.
         claims = {target: stack.enter_context(ExitStack()) for target in [*sorted(sources), main]}
-        scratch: dict[Path, Path] = {}
+        scratch: dict[Path, Path] = {}  # a folder for each target that is still to be made
         for target, claim in claims.items():
             folder = claim.enter_context(_claimed(target))
             if not target.exists() and (
@@ -136,6 +135,7 @@ def _build(sources: dict[Path, Path], main: Path, toolchain: Toolchain) -> None:
 
         def make(target: Path, goal: str) -> Job:
             main_object = scratch[main] / goal if target == main else main
+            # main.o indexes none of a program's variables, so one build serves both settings.
             flags = _NO_RANGE_CHECKS if target == main else _range_flags()
             return _make_job(toolchain, scratch[target] / goal, main_object, flags)
 
@@ -146,12 +146,11 @@ def _build(sources: dict[Path, Path], main: Path, toolchain: Toolchain) -> None:
         names = ", ".join(sources[target].stem for target in programs)
         say(f"compiling {names} into {main.parent} (once; about a minute for each).")
         order = [main, *programs] if main in scratch else programs
-        layout = "{desc}: {n}/{total} [{elapsed}]"
-        bar = stack.enter_context(tqdm(desc="Compiling", total=len(programs), bar_format=layout))
         jobs = [make(target, "main.o" if target == main else "model.o") for target in order]
-        # A terminal or notebook gets a ticking clock; the cost in a log is a few bytes a second.
-        outcomes = stack.enter_context(running(jobs, _compilers(), lambda chunk: bar.refresh()))
-        compiled: list[Path] = []
+        layout = "Compiled {n} of {total} [{elapsed}]"
+        bar = stack.enter_context(progress_bar(total=len(programs), bar_format=layout))
+        outcomes = stack.enter_context(running(jobs, _compilers(), lambda chunk: bar.update(0)))
+        compiled: list[Path] = []  # waiting for main.o, to be linked
         for outcome in outcomes:
             _check(outcome, toolchain)
             if order[outcome.index] == main:

@@ -29,18 +29,9 @@ def read_csv(path: Path) -> tuple[bytes, NDArray[np.float64]]:
     """Give the header of a Stan CSV file, and its numbers by row and column."""
     with path.open("rb", buffering=1 << 16) as file:
         lines = [line for line in file if not line.startswith((b"#", b"\n"))]
-    # CmdStan ignores failed writes, so a full disk shows only as a file that ends early.
     if len(lines) < 2 or not lines[-1].endswith(b"\n"):
-        raise cut_short(path)
+        raise EOFError(f"Stan stopped before it had written {path}.")
     return lines[0].rstrip(), np.loadtxt(lines[1:], delimiter=",", comments=None, ndmin=2)
-
-
-def cut_short(path: Path) -> RuntimeError:
-    """Make the error for output that ends early."""
-    return RuntimeError(
-        f"Stan's output in {path.parent} is incomplete. If that disk is full, free some space or "
-        "set TMPDIR to another folder."
-    )
 
 
 def split_variables(header: bytes, table: NDArray[np.float64]) -> Values:

@@ -5,11 +5,14 @@ it cannot stop its chains, writes to ``os.environ``, and reads output one column
 """
 
 import json
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,7 +21,6 @@ from numpy.typing import NDArray
 from pymix_stan.backend.build import executable
 from pymix_stan.backend.files import (
     Values,
-    cut_short,
     read_csv,
     split_variables,
     without_empty,
@@ -26,6 +28,7 @@ from pymix_stan.backend.files import (
 )
 from pymix_stan.backend.processes import Job, Outcome, run, running, usable_cores
 from pymix_stan.backend.sources import Program
+from pymix_stan.backend.toolchain import DISK_FULL
 
 Variables = Mapping[str, Any]
 Progress = Callable[[float], object]
@@ -81,8 +84,6 @@ def nuts(
     step size. With ``warmup=0`` nothing is adapted. `on_progress` receives the fraction of the
     chains that have finished.
     """
-    from cmdstanpy.cmdstan_args import SamplerArgs
-
     if draws < 1:
         raise ValueError(f"draws must be at least 1, not {draws}.")
     options: dict[str, Any] = {"adapt_delta": adapt_delta} if warmup else {"adapt_engaged": False}
@@ -97,14 +98,14 @@ def nuts(
             if warmup:
                 # The last phase adapts only the step size, and here it is the whole of warm-up.
                 options.update(adapt_init_phase=0, adapt_metric_window=0, adapt_step_size=warmup)
-        method = SamplerArgs(
+        method = _cmdstanpy().SamplerArgs(
             iter_warmup=warmup,
             iter_sampling=draws * thin,
             thin=thin,
             max_treedepth=max_treedepth,
             **options,
         )
-        return _sample(space, method, inits, draws, seed, digits, on_progress)
+        return _sample(space, method, inits, seed, digits, on_progress)
 
 
 def generate(
@@ -117,11 +118,11 @@ def generate(
     on_progress: Progress | None = None,
 ) -> Run:
     """Run ``generated quantities`` once from each of `inits`, each with its own random stream."""
-    from cmdstanpy.cmdstan_args import SamplerArgs
-
-    method = SamplerArgs(iter_warmup=0, iter_sampling=1, adapt_engaged=False, fixed_param=True)
+    method = _cmdstanpy().SamplerArgs(
+        iter_warmup=0, iter_sampling=1, adapt_engaged=False, fixed_param=True
+    )
     with _workspace(program, data) as space:
-        return _sample(space, method, inits, 1, seed, digits, on_progress)
+        return _sample(space, method, inits, seed, digits, on_progress)
 
 
 def mode(program: Program, data: Variables, init: Variables) -> Mode | None:
@@ -130,22 +131,20 @@ def mode(program: Program, data: Variables, init: Variables) -> Mode | None:
     A search that stalls gives its last point. The result is None if the search cannot start, or
     ends where the Hessian is not finite.
     """
-    from cmdstanpy.cmdstan_args import LaplaceArgs, OptimizeArgs
-
     with _workspace(program, data) as space:
         point, curvature = space.folder / "mode.csv", space.folder / "hessian.json"
-        arguments = space.arguments(OptimizeArgs(jacobian=True), [init])
+        arguments = space.arguments(_cmdstanpy().OptimizeArgs(jacobian=True), [init])
         # Exit statuses are no guide: both steps can fail after writing what is needed.
         run(space.job(arguments.compose_command(0, str(point)), point))
         try:
             header, table = read_csv(point)
-        except (FileNotFoundError, RuntimeError):
+        except (FileNotFoundError, EOFError):
             return None
         values = {name: value[0, ...] for name, value in split_variables(header, table).items()}
         _check_names([init], values)
 
         draw = space.folder / "laplace.csv"
-        arguments = space.arguments(LaplaceArgs(str(point), draws=1), [{}])
+        arguments = space.arguments(_cmdstanpy().LaplaceArgs(str(point), draws=1), [{}])
         command = arguments.compose_command(0, str(draw), diagnostic_file=str(curvature))
         run(space.job([*command, "calculate_lp=0"], draw))
         try:
@@ -194,9 +193,7 @@ class _Workspace:
     def arguments(
         self, method: Any, inits: Sequence[Variables], seed: int = 1, digits: int = _ALL_DIGITS
     ) -> Any:
-        from cmdstanpy.cmdstan_args import CmdStanArgs
-
-        arguments = CmdStanArgs(
+        arguments = _cmdstanpy().CmdStanArgs(
             self.executable.name,
             str(self.executable),
             chain_ids=list(range(1, len(inits) + 1)),
@@ -216,16 +213,37 @@ class _Workspace:
 @contextmanager
 def _workspace(program: Program, data: Variables) -> Iterator[_Workspace]:
     compiled = executable(program)
-    with tempfile.TemporaryDirectory(prefix="pymix_stan-") as name:
-        folder = Path(name)
-        yield _Workspace(compiled, folder, write_json(folder / "data.json", data))
+    try:
+        with tempfile.TemporaryDirectory(prefix="pymix_stan-") as name:
+            folder = Path(name)
+            yield _Workspace(compiled, folder, write_json(folder / "data.json", data))
+    except (OSError, RuntimeError) as error:
+        if not DISK_FULL.search(str(error)):
+            raise
+        raise RuntimeError(
+            f"There is no room for Stan's files in {tempfile.gettempdir()}. Free some space, or "
+            "set TMPDIR to another folder."
+        ) from error
+
+
+@cache
+def _cmdstanpy() -> ModuleType:
+    """Import cmdstanpy's argument classes."""
+    first = "cmdstanpy" not in sys.modules
+    from multiprocessing.util import Finalize
+
+    import cmdstanpy.cmdstan_args
+
+    if first:
+        # The import makes a temporary folder for atexit to remove, which forked workers skip.
+        Finalize(None, cmdstanpy._cleanup_tmpdir, exitpriority=0)
+    return cmdstanpy.cmdstan_args
 
 
 def _sample(
     space: _Workspace,
     method: Any,
     inits: Sequence[Variables],
-    draws: int,
     seed: int,
     digits: int,
     on_progress: Progress | None,
@@ -241,8 +259,6 @@ def _sample(
             chain = outcome.index
             _check_outcome(outcome, jobs[chain], f"Chain {chain + 1}")
             header, rows = read_csv(outputs[chain])
-            if len(rows) != draws:
-                raise cut_short(outputs[chain])
             outputs[chain].unlink()
             if finished == 1:
                 table = np.empty((len(jobs), *rows.shape))

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -15,10 +16,12 @@ from pymix_stan.backend import conda
 from pymix_stan.backend.processes import Job, run
 from pymix_stan.backend.sources import stan_path
 
+DISK_FULL = re.compile("No space left|quota exceeded", re.IGNORECASE)
+
 _OLDEST = (2, 37)
 _COMPILER_VARIABLES = re.compile(r"(CXX|CPPFLAGS|LDFLAGS|LDLIBS|STAN_(?!NUM_THREADS)|TBB_)|O$")
 _SAFE_FOR_MAKE = re.compile(r"[\w/.+@~-]+")
-_PROGRESS = re.compile(rb"^progress (\d+) (\d+)\n", re.MULTILINE)
+_PROGRESS = re.compile(rb"^progress (\d+) (\d+)$\n?", re.MULTILINE)
 
 
 class SetupError(RuntimeError):
@@ -73,10 +76,18 @@ def say(message: str) -> None:
     print(f"pymix_stan: {message}", file=sys.stderr, flush=True)
 
 
+def progress_bar(**options: Any) -> Any:
+    """Make a tqdm bar that ``update(0)`` redraws: often in a terminal, seldom in a log."""
+    from tqdm import tqdm
+
+    seconds = 0.2 if sys.stderr.isatty() else 10
+    return tqdm(mininterval=seconds, maxinterval=60, miniters=0, smoothing=0, **options)
+
+
 def failure(action: str, details: str, remedy: str) -> SetupError:
     """Make the error for a failed step. A cause that `details` reveals replaces `remedy`."""
     elsewhere = "set PYMIX_STAN_CACHE to another folder"
-    if re.search("No space left|quota exceeded", details, re.IGNORECASE):
+    if DISK_FULL.search(details):
         remedy = f"The disk is full. Free 1.2 GB for {cache_folder()}, or {elsewhere}."
     elif re.search("Killed|out of memory|memory exhausted", details):
         remedy = "Memory ran out: a compiler needs up to 3 GB. Close other programs and try again."
@@ -103,8 +114,7 @@ def find_toolchain() -> Toolchain:
         }
         return Toolchain(cmdstan, settings)
     prefix = cache_folder() / "toolchain"
-    while (receipt := conda.read_receipt(prefix)) is None:
-        _install_cmdstan(prefix)
+    receipt = conda.read_receipt(prefix) or _install_cmdstan(prefix)
     return Toolchain(Path(receipt["CMDSTAN"]), receipt, prefix)
 
 
@@ -152,9 +162,7 @@ def _version(cmdstan: Path) -> tuple[int, ...]:
     return tuple(map(int, match.groups())) if match else ()
 
 
-def _install_cmdstan(prefix: Path) -> None:
-    from tqdm import tqdm
-
+def _install_cmdstan(prefix: Path) -> dict[str, str]:
     channel = os.environ.get("PYMIX_STAN_CHANNEL") or "conda-forge"
     say(
         f"installing CmdStan and a C++ compiler from {channel} into {prefix} (once; about 210 MB "
@@ -166,7 +174,7 @@ def _install_cmdstan(prefix: Path) -> None:
     )
     with (
         writing_to_cache("install CmdStan"),
-        tqdm(desc="CmdStan", unit="B", unit_scale=True) as bar,
+        progress_bar(desc="CmdStan", unit="B", unit_scale=True) as bar,
     ):
 
         def watch(chunk: bytes) -> None:
@@ -177,10 +185,12 @@ def _install_cmdstan(prefix: Path) -> None:
         prefix.parent.mkdir(parents=True, exist_ok=True)
         prefix.with_suffix(".lock").touch()  # tells a read-only cache from a failed download
         outcome = run(job, watch)
-    if outcome.status != 0 or conda.read_receipt(prefix) is None:
+    receipt = conda.read_receipt(prefix)
+    if receipt is None:
         raise failure(
             f"install CmdStan from {channel}",
             _PROGRESS.sub(b"", outcome.message.encode()).decode(),
             "Check the network connection (and HTTPS_PROXY, behind a proxy) and try again. Or set "
             "PYMIX_STAN_CHANNEL to a mirror of conda-forge, or CMDSTAN to a CmdStan of your own.",
         )
+    return receipt
