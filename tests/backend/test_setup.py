@@ -147,7 +147,7 @@ def test_a_moved_cache_is_installed_again(tmp_path, program, monkeypatch):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_build_leaves_a_usable_cache(tmp_path, program, stop):
     os.mkfifo(tmp_path / "pipe")
-    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+    with os.fdopen(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
         python = start_install(program)
         select.select([pipe], [], [], 120)
         os.set_blocking(pipe.fileno(), True)
