@@ -1,6 +1,32 @@
-"""Bayesian mixture models in Stan."""
+"""Bayesian mixture models in Stan.
 
-from pymix_stan import datasets, priors
+>>> import pymix_stan as mx
+>>> fit = mx.Mixture("normal", mx.DirichletProcess()).fit(mx.datasets.galaxies(), progress=False)
+>>> fit.density([10, 20]).columns.tolist()
+['mean', 'lower', 'upper']
+"""
+
+from pymix_stan import datasets, partition, priors, relabel
+from pymix_stan.backend import SetupError, install, stan_path
+from pymix_stan.diagnostics import ConvergenceWarning
+from pymix_stan.fit import Fit, compare, load
+from pymix_stan.kernels import (
+    Beta,
+    Binomial,
+    Exponential,
+    Gamma,
+    LogNormal,
+    NegativeBinomial,
+    Normal,
+    PointMass,
+    Poisson,
+    StudentT,
+    Uniform,
+    Weibull,
+)
+from pymix_stan.models.batting import BattingMixture
+from pymix_stan.models.mixture import Mixture
+from pymix_stan.observations import Intervals
 from pymix_stan.random_cdf import RandomCDF
 from pymix_stan.weights import (
     Dirichlet,
@@ -11,14 +37,40 @@ from pymix_stan.weights import (
     StickBreaking,
 )
 
+__version__ = "0.1.0"
+
 __all__ = [
+    "BattingMixture",
+    "Beta",
+    "Binomial",
+    "ConvergenceWarning",
     "Dirichlet",
     "DirichletProcess",
+    "Exponential",
+    "Fit",
+    "Gamma",
+    "Intervals",
+    "LogNormal",
+    "Mixture",
+    "NegativeBinomial",
+    "Normal",
     "PitmanYor",
+    "PointMass",
+    "Poisson",
     "RandomCDF",
     "RandomK",
+    "SetupError",
     "SparseDirichlet",
     "StickBreaking",
+    "StudentT",
+    "Uniform",
+    "Weibull",
+    "compare",
     "datasets",
+    "install",
+    "load",
+    "partition",
     "priors",
+    "relabel",
+    "stan_path",
 ]

@@ -42,9 +42,7 @@ def refuse(bad: np.ndarray, column: pd.Series, name: str, fault: str, remedy: st
     raise ValueError(f"{name} {fault}: {shown}{more}. {remedy}")
 
 
-def numbers(
-    values: Any, name: str, *, missing: bool = False, infinite: bool = False
-) -> np.ndarray:
+def numbers(values: Any, name: str, *, missing: bool = False, infinite: bool = False) -> np.ndarray:
     """Return a column as floats, refusing text and, unless allowed, gaps and infinities."""
     column = series(values, name)
     if column.empty:
@@ -60,7 +58,9 @@ def numbers(
         text = gaps & column.notna().to_numpy()
         refuse(text, column, name, "has values that are not numbers", "Correct or remove them.")
         if not missing:
-            refuse(gaps, column, name, "has missing values (NaN)", "Remove those rows or fill them.")
+            refuse(
+                gaps, column, name, "has missing values (NaN)", "Remove those rows or fill them."
+            )
     if not infinite:
         remedy = "Remove those rows, or pass censored values as Intervals."
         refuse(np.isinf(result), column, name, "has infinite values", remedy)
@@ -94,3 +94,10 @@ def beside(values: Any, index: pd.Index, name: str) -> pd.Series:
     if labelled and column.index.is_unique and index.is_unique and index.isin(column.index).all():
         return column.reindex(index)
     return column.set_axis(index)
+
+
+def codes(column: pd.Series, name: str) -> tuple[np.ndarray, pd.Index]:
+    """Number the distinct values of a column from 0, in sorted order, and return them too."""
+    refuse(column.isna().to_numpy(), column, name, "has missing values", "Fill them in.")
+    numbered, values = pd.factorize(column, sort=True)
+    return numbered, values.rename(name if column.name is None else column.name)

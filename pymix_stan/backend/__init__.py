@@ -5,6 +5,7 @@ A *program* is the name of a file in `stan_path()` without its suffix, or a `Pat
 """
 
 from pymix_stan.backend.build import executable, install
+from pymix_stan.backend.files import write_json
 from pymix_stan.backend.methods import Mode, Run, generate, log_density, mode, nuts
 from pymix_stan.backend.sources import flatten, stan_path
 from pymix_stan.backend.toolchain import SetupError, stanc
@@ -22,4 +23,5 @@ __all__ = [
     "nuts",
     "stan_path",
     "stanc",
+    "write_json",
 ]

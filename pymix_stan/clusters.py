@@ -1,0 +1,235 @@
+"""Which rows belong together, and the clusters of one representative partition."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy
+
+from pymix_stan import partition, predict
+from pymix_stan.draws import Draws, chunk_size, log_terms, normalise
+from pymix_stan.posterior import Posterior
+from pymix_stan.rows import UNKNOWN, Rows
+
+PANEL = 1000
+"""The most rows among which a partition is searched for; the others then join its clusters."""
+MOST_SIMILAR = 10_000
+
+_PARTITION_DRAWS = 500
+_FAR_ROWS = 20
+_ROWS_PER_CLUSTER = 16
+
+
+def count_by_draw(posterior: Posterior) -> np.ndarray:
+    """The number of clusters in each draw, from labels drawn afresh if the sampler had none."""
+    draws = posterior.draws
+    if "n_clusters" in draws.stats:
+        return draws.stats["n_clusters"].astype(int)
+    rng = np.random.default_rng(0)
+    held = np.zeros(draws.log_weight.shape, bool)
+    for chunk in posterior.problem.compressed.chunks(chunk_size(draws)):
+        odds = predict.shares(posterior, chunk).transpose(0, 2, 1)
+        # Compressed rows have fractional counts, which are rounded up or down at random.
+        copies = (chunk.unit_count + rng.random(odds.shape[:2])).astype(np.int64)
+        held |= rng.multinomial(copies, odds * (1 - 1e-12)).any(axis=1)
+    return held.sum(axis=1)
+
+
+def similarity(posterior: Posterior) -> np.ndarray:
+    """The probability that two units share a component, with their labels summed out."""
+    rows = posterior.problem.observed.rows
+    if rows.n_units > MOST_SIMILAR:
+        raise ValueError(
+            f"The similarity matrix of {rows.n_units} rows would take {rows.n_units**2 / 1.25e8:.0f} "
+            f"GB; the limit is {MOST_SIMILAR} rows. Use membership() or partition()."
+        )
+    distinct, place = rows.merge()
+    total = np.zeros((distinct.n_units, distinct.n_units))
+    draws = posterior.draws.thinned(max(_PARTITION_DRAWS, 2_000_000 // distinct.n_units))
+    step = max(1, 4_000_000 // (draws.k * len(distinct)))
+    for first in range(0, len(draws), step):
+        shares = predict.shares(posterior, distinct, draws.take(slice(first, first + step)))
+        shares = shares[shares.max(axis=2) > 1e-6]
+        total += shares.T @ shares
+    result = np.minimum(total / len(draws), 1)[np.ix_(place, place)]
+    np.fill_diagonal(result, 1)
+    return result
+
+
+@dataclass(frozen=True, eq=False)
+class Clustering:
+    """The partition with the least expected loss, and what follows from it."""
+
+    posterior: Posterior
+    loss: str = "vi"
+
+    @cached_property
+    def _merged(self) -> tuple[Rows, np.ndarray]:
+        return self.posterior.problem.observed.rows.merge()
+
+    @cached_property
+    def _panel(self) -> tuple[np.ndarray, np.ndarray]:
+        """Distinct units, repeated as often as they occur, and how many units each stands for."""
+        rows = self._merged[0]
+        ends = np.cumsum(rows.unit_count)
+        n = int(min(ends[-1], PANEL))
+        units = np.searchsorted(ends, (np.arange(n) + 0.5) * ends[-1] / n)
+        if n < ends[-1] and rows.subject is None:
+            # An even sample misses outliers and rare clusters, which are far from all of it.
+            points = self.posterior.problem.components.coordinates(rows)
+            gap = _gaps(points, np.unique(units)) * (rows.count > 0)
+            far = []
+            while len(far) < _FAR_ROWS and gap.max() > 0:
+                far.append(gap.argmax())
+                gap = np.minimum(gap, np.linalg.norm(points - points[far[-1]], axis=1))
+            order = np.argsort(np.concatenate([units, far]), kind="stable")
+            stands_for = np.concatenate([np.full(n, ends[-1] / n), np.ones(len(far))])
+            return np.concatenate([units, far]).astype(int)[order], stands_for[order]
+        return units, np.full(n, ends[-1] / n)
+
+    @cached_property
+    def allocations(self) -> np.ndarray:
+        """Labels of the panel's units, drawn for some of the draws."""
+        draws = self.posterior.draws.thinned(_PARTITION_DRAWS)
+        units, copy = np.unique(self._panel[0], return_inverse=True)
+        rows = self._merged[0].take_units(units)
+        rng = np.random.default_rng(0)
+        step = max(1, 1_000_000 // (draws.k * len(copy)))
+        some = (draws.take(slice(first, first + step)) for first in range(0, len(draws), step))
+        return np.concatenate(
+            [predict.choose(rng, predict.shares(self.posterior, rows, d)[..., copy]) for d in some]
+        )
+
+    @cached_property
+    def _estimate(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The panel's distinct units, their clusters and their counts. Equal rows stay together."""
+        panel, stands_for = self._panel
+        labels = partition.estimate(self.allocations, self.loss, counts=stands_for)
+        units, copy = np.unique(panel, return_inverse=True)
+        votes = np.zeros((len(units), labels.max() + 1))
+        np.add.at(votes, (copy, labels), stands_for)
+        # Among equal votes the larger cluster wins.
+        chosen = np.argmax(votes + 1e-9 * votes.sum(axis=0) / votes.sum(), axis=1)
+        return units, np.unique(chosen, return_inverse=True)[1], votes.sum(axis=1)
+
+    @cached_property
+    def _overlap(self) -> np.ndarray:
+        """How many rows of each cluster each component holds: (draw, cluster, component)."""
+        units, labels, counts = self._estimate
+        draws, problem = self.posterior.draws, self.posterior.problem
+        overlap = np.zeros((len(draws), labels.max() + 1, draws.k))
+        nearness = np.full(overlap.shape, -np.inf)
+        for c in range(overlap.shape[1]):
+            members = self._merged[0].take_units(units[labels == c])
+            if members.subject is None:
+                members = members.with_count(counts[labels == c])
+            members = members.sample_units(_ROWS_PER_CLUSTER)
+            scale = counts[labels == c].sum() / members.unit_count.sum()
+            for chunk in members.chunks(chunk_size(draws)):
+                terms = log_terms(problem.components, draws, chunk)
+                nearness[:, c] = np.maximum(nearness[:, c], terms.max(axis=2))
+                normalise(terms)
+                overlap[:, c] += np.nan_to_num(terms, copy=False) @ chunk.unit_count * scale
+        # A component that holds no row at all goes with the nearest cluster.
+        return overlap + 1e-200 * (nearness == nearness.max(axis=1, keepdims=True))
+
+    @cached_property
+    def _unordered(self) -> Draws:
+        draws, overlap = self.posterior.draws, self._overlap
+        owned = overlap.argmax(axis=1)[:, None] == np.arange(overlap.shape[1])[:, None]
+        # Where a draw merges two clusters, the smaller has no weight and borrows its parameters.
+        shares = overlap * owned
+        borrows = shares.sum(axis=2) < 0.1 * overlap.sum(axis=2)
+        shares[borrows] = overlap[borrows]
+        shares /= shares.sum(axis=2, keepdims=True)
+        parameters = self.posterior.problem.components.pool(draws.parameters, shares)
+        with np.errstate(divide="ignore"):
+            log_weight = np.log(np.einsum("sck,sk->sc", owned, draws.weight))
+        return replace(draws, log_weight=log_weight, parameters=parameters)
+
+    @cached_property
+    def _number(self) -> np.ndarray:
+        """The number that each cluster is reported under."""
+        problem = self.posterior.problem
+        if not problem.weights.clusters_unknown:
+            # A cluster takes the number of the component that it is.
+            overlap = self._overlap.mean(axis=0)
+            room = np.zeros((len(overlap), len(overlap)))
+            return scipy.optimize.linear_sum_assignment(np.hstack([overlap, room]), True)[1]
+        location = problem.components.location(self._unordered.parameters).mean(axis=0)
+        units, labels, _ = self._estimate
+        known = np.full(len(location), np.inf)
+        if (label := self._merged[0].unit_label) is not None:
+            given = label[units] != UNKNOWN
+            np.minimum.at(known, labels[given], label[units][given])
+        return np.argsort(np.lexsort([location, known]))
+
+    @cached_property
+    def assigned(self) -> np.ndarray:
+        """The cluster that each component belongs to in each draw."""
+        return self._number[self._overlap.argmax(axis=1)]
+
+    @cached_property
+    def draws(self) -> Draws:
+        """The weight and parameters of each cluster, where the number of clusters is unknown."""
+        order = np.argsort(self._number)
+        return self._unordered.rearranged(lambda values: values[:, order])
+
+    def permutations(self) -> np.ndarray:
+        """Puts each cluster's main component first, in order, and the others after by weight."""
+        draws = self.posterior.draws
+        overlap = self._overlap[:, np.argsort(self._number)][:, : draws.k]
+        result = np.argsort(-draws.log_weight, axis=1)
+        for d, (held, by_weight) in enumerate(zip(overlap, result, strict=True)):
+            main = scipy.optimize.linear_sum_assignment(held, maximize=True)[1]
+            is_rest = np.ones(draws.k, bool)
+            is_rest[main] = False
+            result[d] = np.concatenate([main, by_weight[is_rest[by_weight]]])
+        return result
+
+    def membership(self, rows: Rows) -> np.ndarray:
+        result = predict.membership(self.posterior, rows, self.assigned)
+        return np.pad(result, ((0, 0), (0, self._number.max() + 1 - result.shape[1])))
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """The cluster of each of the user's units."""
+        rows, place = self._merged
+        units, labels, _ = self._estimate
+        result = np.zeros(rows.n_units, int)
+        if len(units) < rows.n_units:
+            result = self.membership(rows).argmax(axis=1)
+        if self._panel[1].max() == 1:
+            result[units] = self._number[labels]
+        elif len(units) == rows.n_units:
+            result = self.membership(rows).argmax(axis=1)
+        return result[place]
+
+    def uncertainty(self) -> np.ndarray:
+        """The probability that each unit's component is not one of its cluster's."""
+        membership = self.membership(self.posterior.problem.observed.rows)
+        return 1 - membership[np.arange(len(membership)), self.labels]
+
+    def credible_ball(self, prob: float) -> tuple[partition.CredibleBall, np.ndarray]:
+        """The ball around the partition, and the user's unit behind each entry of its bounds."""
+        panel, stands_for = self._panel
+        rows, place = self.posterior.problem.observed.rows, self._merged[1]
+        order = np.argsort(place, kind="stable")
+        # The copies of a distinct unit go to the user's equal units in turn.
+        ends = np.cumsum(rows.unit_count[order])
+        before = np.cumsum(self._merged[0].unit_count) - self._merged[0].unit_count
+        copy = np.arange(len(panel)) - np.searchsorted(panel, panel)
+        units = order[np.searchsorted(ends, before[panel] + copy, "right")]
+        ball = partition.credible_ball(
+            self.labels[units], self.allocations, self.loss, prob=prob, counts=stands_for
+        )
+        return ball, units
+
+
+def _gaps(points: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """The distance from each point to the nearest chosen one."""
+    if points.shape[1] > 1:
+        return scipy.spatial.KDTree(points[chosen]).query(points)[0]
+    anchors = np.sort(points[chosen, 0])
+    above = np.clip(np.searchsorted(anchors, points[:, 0]), 1, len(anchors) - 1)
+    return np.minimum(*(np.abs(points[:, 0] - anchors[at]) for at in (above - 1, above)))

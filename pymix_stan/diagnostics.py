@@ -1,0 +1,223 @@
+"""Whether a fit can be trusted, and if not, why and what to do."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymix_stan import labelling, predict, report
+from pymix_stan.draws import total_log_lik
+from pymix_stan.posterior import Posterior
+from pymix_stan.starts import Search, log_occam
+
+MOST_R_HAT = 1.01
+LEAST_ESS = 400
+MOST_LOST_CLUSTERS = 0.02
+NEGLIGIBLE_MODE = 12.0
+"""A chain this many log units of posterior mass below the best is in a mode that does not count."""
+
+_PROBES = 20
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit did not pass its diagnostics; ``fit.diagnostics.problems`` says why."""
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """The verdict on a fit.
+
+    Attributes
+    ----------
+    problems : list of str
+        Sentences that each name a cause and a remedy; empty when the fit can be trusted.
+    notes : list of str
+        What is worth knowing but does not make the fit wrong.
+    r_hat, ess : float
+        The worst R-hat and bulk effective sample size of the quantities checked.
+    divergences : int
+        The number of draws that followed a divergent step of NUTS.
+    """
+
+    problems: list[str]
+    notes: list[str]
+    r_hat: float
+    ess: float
+    divergences: int
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __str__(self) -> str:
+        figures = f"largest R-hat {self.r_hat:.3f}, smallest bulk ESS {self.ess:.0f}"
+        verdict = "ok" if self.ok else "NOT OK"
+        lines = [f"Diagnostics: {verdict}" + (f" ({figures})" if np.isfinite(self.ess) else "")]
+        lines += [f"  Problem: {problem}" for problem in self.problems]
+        return "\n".join(lines + [f"  Note: {note}" for note in self.notes])
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """How well the chains agree, by the worst of the quantities checked."""
+
+    r_hat: float
+    r_hat_of: str
+    ess: float
+    ess_of: str
+    in_separate_modes: bool
+    divergences: int
+
+    @property
+    def converged(self) -> bool:
+        return self.r_hat <= MOST_R_HAT and self.ess >= LEAST_ESS
+
+
+def label_free(posterior: Posterior) -> dict[str, np.ndarray]:
+    """Quantities whose draws mean the same however the components are numbered."""
+    draws, problem = posterior.draws, posterior.problem
+    probes = problem.sketch.sample_units(_PROBES).without("label")
+    at_probes = predict.in_chunks(draws, probes, lambda rows: predict.log_lik(posterior, rows).T)
+    quantities = {f"the density at probe {i + 1}": values for i, values in enumerate(at_probes)}
+    quantities["the log-likelihood"] = draws.stats["log_lik"]
+    if problem.weights.clusters_unknown:
+        expected = -np.expm1(-problem.observed.n_units * draws.weight).sum(axis=1)
+        quantities["the number of clusters"] = draws.stats.get("n_clusters", expected)
+    return quantities
+
+
+def measure(posterior: Posterior) -> Mixing:
+    """Check relabelled draws, or only what is label-free where the clusters are unknown."""
+    draws = posterior.draws
+    named = report.variables(posterior.problem, draws)
+    if posterior.problem.weights.clusters_unknown:
+        named = {name: each for name, each in named.items() if "component" not in each.coords}
+    quantities = label_free(posterior) | dict(report.scalars(named))
+    names = list(quantities)
+    chains = np.array([draws.by_chain(values) for values in quantities.values()], float)
+    ess, r_hat = report.mixing(np.clip(chains, -1e300, 1e300))
+    divergences = int(draws.stats["diverging"].sum()) if "diverging" in draws.stats else 0
+    if np.isnan(ess).all():
+        # Nothing varies: either nothing is unknown, or there are too few draws to tell.
+        enough = chains.shape[2] >= 8 and not divergences and draws.k == 1
+        return Mixing(1.0, "", len(draws) if enough else 0, "every quantity", False, divergences)
+    r_hat = np.where(np.isnan(r_hat), 1, r_hat)
+    worst, least = int(np.argmax(r_hat)), int(np.nanargmin(ess))
+    separate = False
+    if r_hat[worst] > 1.1:
+        # Chains that each mix well, yet disagree, are in different modes.
+        alone = report.mixing(chains[worst][:, None])[0]
+        separate = bool(np.nanmedian(alone) > 10 * ess[worst]) if np.isfinite(alone).any() else True
+    return Mixing(
+        float(r_hat[worst]), names[worst], float(ess[least]), names[least], separate, divergences
+    )
+
+
+def negligible_chains(posterior: Posterior) -> np.ndarray:
+    """Whether each chain sits in a mode with next to none of the posterior's mass."""
+    draws, problem = posterior.draws, posterior.problem
+    log_lik = draws.by_chain(draws.stats["log_lik"])
+    if np.ptp(log_lik.mean(axis=1)) < 2 * log_lik.std(axis=1).min():
+        return np.zeros(draws.chains, bool)
+    occam = draws.by_chain(log_occam(problem.components, draws, problem.observed.n_units))
+    mass = np.median(log_lik + occam, axis=1)
+    return (mass < mass.max() - NEGLIGIBLE_MODE) & (
+        log_lik.mean(axis=1) < log_lik.mean(axis=1).max()
+    )
+
+
+def lost_clusters(log_weight: np.ndarray, n_units: float) -> float:
+    """About how many clusters the truncation merges: the rows beyond one in the last component."""
+    expected = n_units * np.exp(log_weight)
+    return float(np.mean(expected + np.expm1(-expected)))
+
+
+def is_cut_short(posterior: Posterior) -> bool:
+    lost = lost_clusters(posterior.draws.log_weight[:, -1], posterior.problem.observed.n_units)
+    return lost > MOST_LOST_CLUSTERS
+
+
+def unidentified(posterior: Posterior) -> list[str]:
+    problem, k = posterior.problem, posterior.draws.k
+    rows = problem.rows
+    if (
+        not problem.components.needs_trials
+        or problem.weights.clusters_unknown
+        or rows.unit_label is not None
+    ):
+        return []
+    needed = k - 1 + int(problem.components.learned("p", k).sum())
+    most = rows.sum_by_unit(rows.extras["size"]).max()
+    if most >= needed:
+        return []
+    return [
+        f"The model is not identified: {k} binomial components need at least {needed} trials in "
+        f"some row, and the most here is {most:g}. The priors decide the components. Use fewer."
+    ]
+
+
+def notes(posterior: Posterior) -> list[str]:
+    """Point out a value that recurs among otherwise continuous data."""
+    problem = posterior.problem
+    rows = problem.rows
+    if problem.components.discrete or rows.subject is not None or len(rows) < 20:
+        return []
+    count = np.where(rows.is_interval | np.isin(rows.y, problem.components.atoms), 0, rows.count)
+    top = int(count.argmax())
+    if count[top] < 10 * max(np.partition(count, -3)[-3], 1):
+        return []
+    return [
+        f"The value {rows.y[top]:g} occurs {count[top]:.0f} times, far more than its neighbours. "
+        "A PointMass there, or Intervals if it is a limit of detection, would describe it better."
+    ]
+
+
+def mixing_problems(mixing: Mixing, remedy: str, n_draws: int) -> list[str]:
+    problems = []
+    if mixing.in_separate_modes:
+        problems.append(
+            f"The fit is not settled: the chains sit in different modes (R-hat {mixing.r_hat:.2f} "
+            f"for {mixing.r_hat_of}), so the share of each mode is unknown and summaries mix them. "
+            "Try more components or another kernel, or priors or labels that pick one mode."
+        )
+    elif mixing.r_hat > MOST_R_HAT:
+        problems.append(
+            f"The chains have not converged: R-hat is {mixing.r_hat:.3f} for {mixing.r_hat_of}, "
+            f"above {MOST_R_HAT}. {remedy}"
+        )
+    if mixing.ess < LEAST_ESS and not mixing.in_separate_modes:
+        problems.append(
+            f"There are too few effective draws: the ESS is {mixing.ess:.0f} for {mixing.ess_of}, "
+            f"below {LEAST_ESS}. {remedy}"
+        )
+    if mixing.divergences:
+        problems.append(
+            f"{mixing.divergences} of {n_draws} draws were divergent, so NUTS may have missed part "
+            "of the posterior. Use sampler='gibbs', fewer components or tighter priors."
+        )
+    return problems
+
+
+def redundant_components(posterior: Posterior) -> list[str]:
+    """Say so if a finite mixture has components that the data neither need nor pin down."""
+    draws, problem = posterior.draws, posterior.problem
+    alike = labelling.groups(posterior)
+    has_twin = np.bincount(alike)[alike] > 1
+    weight = draws.weight
+    vague = has_twin & (weight.std(axis=0) > 0.35 * weight.mean(axis=0))
+    if problem.weights.clusters_unknown or not vague.any():
+        return []
+    some = draws.thinned(200)
+    log_lik = total_log_lik(problem.components, some, problem.sketch)
+    search = Search(problem.components, problem.sketch, np.random.default_rng(0))
+    smaller = search.without_one(some.take([int(log_lik.argmax())]), np.flatnonzero(has_twin))
+    # Draws fall short of their maximum by a half for each free parameter.
+    n_free = sum(1 for _ in report.scalars(report.variables(problem, draws)))
+    if log_lik.mean() > smaller - 0.5 * (n_free * (draws.k - 1) / draws.k - 1) + 3:
+        return []
+    empty = np.median(weight, axis=0) * problem.observed.n_units < 2
+    what = "empty" if empty[vague].all() else "empty or duplicates of others"
+    return [
+        f"Components {np.flatnonzero(vague).tolist()} are {what}: the data fit as well with "
+        f"{draws.k - 1}. The density is sound, but not each component's weight and parameters. "
+        "Use fewer components, or DirichletProcess()."
+    ]

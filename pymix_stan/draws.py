@@ -1,0 +1,138 @@
+"""Values of a mixture's unknowns, and the likelihood of rows under them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pymix_stan import relabel
+from pymix_stan.kernels import Components, Parameters
+from pymix_stan.rows import UNKNOWN, Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Posterior draws, chain after chain along the first axis; or starts, or chains' states.
+
+    Attributes
+    ----------
+    log_weight : ndarray of shape (draw, component)
+    parameters : dict of ndarray of shape (draw, component)
+    common : dict of ndarray
+        Unknowns that belong to no component, such as ``alpha``.
+    stats : dict of ndarray
+        What the sampler reported of each draw.
+    """
+
+    log_weight: np.ndarray
+    parameters: Parameters
+    common: dict[str, np.ndarray] = field(default_factory=dict)
+    stats: dict[str, np.ndarray] = field(default_factory=dict)
+    chains: int = 1
+
+    def __len__(self) -> int:
+        return len(self.log_weight)
+
+    @property
+    def k(self) -> int:
+        return self.log_weight.shape[1]
+
+    @property
+    def weight(self) -> np.ndarray:
+        return np.exp(self.log_weight)
+
+    def by_chain(self, values: np.ndarray) -> np.ndarray:
+        """Split the first axis into chain and draw."""
+        return values.reshape(self.chains, -1, *values.shape[1:])
+
+    def take(self, at: np.ndarray | slice | list[int]) -> "Draws":
+        common, stats, parameters = (
+            {name: values[at] for name, values in group.items()}
+            for group in (self.common, self.stats, self.parameters)
+        )
+        return Draws(self.log_weight[at], parameters, common, stats)
+
+    def thinned(self, most: int) -> "Draws":
+        """At most `most` draws, evenly spaced."""
+        return self.take(np.linspace(0, len(self) - 1, min(most, len(self))).astype(int))
+
+    def last(self) -> "Draws":
+        """The final draw of each chain."""
+        length = len(self) // self.chains
+        return self.take(slice(length - 1, None, length))
+
+    def rearranged(self, move: Callable[[np.ndarray], np.ndarray]) -> "Draws":
+        """Apply one change along the component axis to everything that has one."""
+        parameters = {name: move(values) for name, values in self.parameters.items()}
+        return replace(self, log_weight=move(self.log_weight), parameters=parameters)
+
+    def permuted(self, permutations: np.ndarray) -> "Draws":
+        return self.rearranged(lambda values: relabel.permute(values, permutations))
+
+
+def concatenate(pieces: list[Draws], axis: int = 0) -> Draws:
+    """Join draws, or along axis 1 their components."""
+
+    def join(groups: list[dict[str, np.ndarray]], axis: int) -> dict[str, np.ndarray]:
+        names = [name for name in groups[0] if all(name in group for group in groups)]
+        return {name: np.concatenate([group[name] for group in groups], axis) for name in names}
+
+    common = pieces[0].common if axis else join([piece.common for piece in pieces], 0)
+    log_weight = np.concatenate([piece.log_weight for piece in pieces], axis)
+    return Draws(log_weight, join([piece.parameters for piece in pieces], axis), common)
+
+
+def log_terms(components: Components, draws: Draws, rows: Rows) -> np.ndarray:
+    """log(weight) + log-likelihood, shaped (draw, component, unit)."""
+    terms = rows.sum_by_unit(components.log_density(draws.parameters, rows))
+    terms += draws.log_weight[..., None]
+    if (label := rows.unit_label) is not None:
+        terms[:, (label != UNKNOWN) & (label != np.arange(draws.k)[:, None])] = -np.inf
+    return terms
+
+
+def normalise(terms: np.ndarray) -> np.ndarray:
+    """Turn log terms into memberships, in place, and return each unit's log-likelihood.
+
+    A unit that no component can give has log-likelihood minus infinity and memberships NaN.
+    """
+    top = np.maximum(terms.max(axis=1, keepdims=True), -1e300)
+    terms -= top
+    # exp() is several times slower on arguments that underflow; this is exactly 0 for them.
+    keep = terms > -700
+    np.maximum(terms, -700, out=terms)
+    np.exp(terms, out=terms)
+    terms *= keep
+    total = terms.sum(axis=1, keepdims=True)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        terms *= 1 / total
+        return (np.log(total) + top)[:, 0]
+
+
+def unit_log_lik(
+    components: Components, draws: Draws, rows: Rows, truncate: tuple[float, float] | None
+) -> np.ndarray:
+    """Each unit's log-likelihood, shaped (draw, unit), given that it lay within `truncate`."""
+    log_lik = normalise(log_terms(components, draws, rows))
+    if truncate is not None:
+        seen, place = rows.within(*truncate).merge()
+        log_lik -= normalise(log_terms(components, draws, seen))[:, place]
+    return log_lik
+
+
+def total_log_lik(
+    components: Components, draws: Draws, rows: Rows, truncate: tuple[float, float] | None = None
+) -> np.ndarray:
+    """The log-likelihood of all the rows under each draw."""
+    return sum(
+        (
+            unit_log_lik(components, draws, chunk, truncate) @ chunk.unit_count
+            for chunk in rows.chunks(chunk_size(draws))
+        ),
+        np.zeros(len(draws)),
+    )
+
+
+def chunk_size(draws: Draws) -> int:
+    """How many rows keep a (draw, component, row) array small enough to stay in cache."""
+    return max(16, 250_000 // draws.log_weight.size)

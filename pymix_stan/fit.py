@@ -1,0 +1,300 @@
+"""The result of fitting a model."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pymix_stan import clusters, labelling, predict, printing, report, scoring, storage
+from pymix_stan.diagnostics import Diagnostics
+from pymix_stan.draws import Draws
+from pymix_stan.observations import Observations
+from pymix_stan.partition import CredibleBall
+from pymix_stan.posterior import Posterior
+from pymix_stan.priors import whole
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How the draws were made.
+
+    Attributes
+    ----------
+    sampler : {"nuts", "gibbs", "prior"}
+    seed : int
+        Give this to `fit` to get the same draws again.
+    thin : int
+        Steps of the sampler for each draw kept.
+    rows : int
+        How many rows the sampler saw, after merging and compression.
+    compression_error : float
+        The standard deviation over draws of the compressed log-likelihood's error.
+    repairs : list of str
+        What the fit did to pass its diagnostics.
+    cpu_seconds : float
+        The CPU time of preparing the rows, starts, warm-up and sampling.
+    """
+
+    sampler: str
+    seed: int
+    thin: int = 1
+    rows: int = 0
+    compression_error: float = 0.0
+    repairs: list[str] = field(default_factory=list)
+    cpu_seconds: float = 0.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Posterior draws of a mixture, and what follows from them.
+
+    Methods that take new points `x` also take the per-row arguments of `fit` that describe them,
+    such as ``trials=``, ``exposure=`` or ``se=``.
+
+    Attributes
+    ----------
+    model : Mixture or BattingMixture
+        The model with every default prior filled in.
+    diagnostics : Diagnostics
+        ``.ok``, and ``.problems`` when it is not.
+    sampling : Sampling
+        How the draws were made.
+
+    Examples
+    --------
+    >>> import pymix_stan as mx
+    >>> fit = mx.Mixture("normal", 2).fit(mx.datasets.faithful().waiting, seed=1, progress=False)
+    >>> fit.membership([50, 85]).round().to_numpy().tolist()
+    [[1.0, 0.0], [0.0, 1.0]]
+    """
+
+    model: Any
+    _sampled: Posterior
+    _permutations: np.ndarray | None
+    diagnostics: Diagnostics
+    sampling: Sampling
+
+    @cached_property
+    def _posterior(self) -> Posterior:
+        if self._permutations is None:
+            return self._sampled
+        return replace(self._sampled, draws=self._sampled.draws.permuted(self._permutations))
+
+    @property
+    def _observed(self) -> Observations:
+        return self._sampled.problem.observed
+
+    @property
+    def _by_cluster(self) -> bool:
+        """Whether results describe the clusters of the partition and not the components."""
+        return self._sampled.problem.weights.clusters_unknown and self.sampling.sampler != "prior"
+
+    @cached_property
+    def _clusterings(self) -> dict[str, clusters.Clustering]:
+        return {loss: clusters.Clustering(self._posterior, loss) for loss in ("vi", "binder")}
+
+    def _clustering(self, loss: str = "vi") -> clusters.Clustering:
+        if str(loss).lower() not in self._clusterings:
+            raise ValueError(f"loss must be 'vi' or 'binder', not {loss!r}.")
+        return self._clusterings[loss.lower()]
+
+    @property
+    def _described(self) -> Draws:
+        return self._clustering().draws if self._by_cluster else self._posterior.draws
+
+    def _points(self, x: Any, given: dict[str, Any]) -> Observations:
+        return predict.new_rows(self._posterior, x, given)
+
+    @cached_property
+    def idata(self) -> "xr.DataTree":
+        """The relabelled draws in ArviZ's layout.
+
+        Where the number of clusters is unknown, every component is here: first the main one of
+        each cluster of `partition`, then the others by decreasing weight.
+        """
+        draws = self._posterior.draws
+        if self._by_cluster:
+            draws = draws.permuted(self._clustering().permutations())
+        return report.tree(self._sampled.problem, draws, self.sampling.sampler == "prior")
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """A row for each unknown, with the equal-tailed interval of probability `prob`.
+
+        Where the number of clusters is unknown, it describes the clusters of `partition`.
+        """
+        named = report.variables(self._sampled.problem, self._described)
+        return report.summary(named, self._sampled.draws.chains, prob)
+
+    def density(self, x: Any, prob: float = 0.95, **observed: Any) -> pd.DataFrame:
+        """The posterior mean density at each point, or probability for counts, with its band."""
+        points = self._points(x, observed)
+        return predict.frame(predict.band(self._posterior, points.rows, prob), points.unit_index)
+
+    def cdf(self, x: Any, prob: float = 0.95, **observed: Any) -> pd.DataFrame:
+        """The probability of a value at or below each point, with its band."""
+        points = self._points(x, observed)
+        return predict.frame(predict.cdf(self._posterior, points.rows, prob), points.unit_index)
+
+    def density_draws(self, x: Any, **observed: Any) -> "xr.DataArray":
+        """The density at each point under each draw, as (chain, draw, point)."""
+        import xarray as xr
+
+        points = self._points(x, observed)
+        values = self._sampled.draws.by_chain(predict.density_draws(self._posterior, points.rows))
+        coords = {"chain": range(values.shape[0]), "draw": range(values.shape[1])}
+        return xr.DataArray(
+            values, coords | {"point": report.axis(points.unit_index)}, name="density"
+        )
+
+    def log_density(self, x: Any, **observed: Any) -> np.ndarray:
+        """The log of the posterior mean density at each row: the score of held-out data."""
+        return predict.log_density(self._posterior, self._points(x, observed).rows)
+
+    def membership(self, x: Any = None, **observed: Any) -> pd.DataFrame:
+        """The probability that each row, or subject, belongs to each component.
+
+        The rows are the training rows unless `x` is given. Where the number of clusters is
+        unknown, the columns are the clusters of `partition`.
+        """
+        if x is None and observed:
+            raise ValueError(f"{next(iter(observed))}= describes new rows, so pass those as x.")
+        points = self._observed if x is None else self._points(x, observed)
+        if x is not None:
+            predict.check_possible(self._posterior, points)
+        if self._by_cluster:
+            values = self._clustering().membership(points.rows)
+        else:
+            values = predict.membership(self._posterior, points.rows)
+        columns = pd.RangeIndex(values.shape[1], name="component")
+        return pd.DataFrame(values, points.unit_index, columns, copy=False)
+
+    def rates(self, prob: float = 0.95) -> pd.DataFrame:
+        """Each row's own rate: that of whichever binomial or Poisson component it belongs to."""
+        return predict.frame(predict.rates(self._posterior, prob), self._observed.unit_index)
+
+    def n_clusters(self) -> pd.Series:
+        """The posterior probability of each number of clusters (occupied components).
+
+        Under a Dirichlet process this is not an estimate of the number of subpopulations: it
+        includes small passing clusters, and does not settle as the data grow.
+        """
+        return _frequencies(self._cluster_counts, "n_clusters")
+
+    @cached_property
+    def _cluster_counts(self) -> np.ndarray:
+        return clusters.count_by_draw(self._sampled)
+
+    def n_components(self) -> pd.Series:
+        """Under `RandomK`, the posterior of the number of components, empty ones included."""
+        if "n_components" not in self._sampled.draws.common:
+            raise ValueError("Only RandomK learns the number of components. Use n_clusters().")
+        return _frequencies(self._sampled.draws.common["n_components"], "n_components")
+
+    def partition(self, loss: str = "vi") -> pd.Series:
+        """The cluster of each row, in the partition with the least expected loss.
+
+        `loss` is "vi" (variation of information) or "binder". Equal rows share a cluster.
+        """
+        return pd.Series(self._clustering(loss).labels, self._observed.unit_index, name="cluster")
+
+    def uncertainty(self, loss: str = "vi") -> pd.Series:
+        """The probability that each row does not belong to its cluster of `partition`."""
+        values = self._clustering(loss).uncertainty()
+        return pd.Series(values, self._observed.unit_index, name="uncertainty")
+
+    def credible_ball(self, loss: str = "vi", prob: float = 0.95) -> CredibleBall:
+        """The partitions that bound a credible region around `partition`, each as a Series.
+
+        Beyond 1,000 rows the bounds cover an even sample of the rows.
+        """
+        ball, units = self._clustering(loss).credible_ball(prob)
+        order = np.argsort(units, kind="stable")
+        index = self._observed.unit_index[units[order]]
+        bounds: dict[str, Any] = {
+            name: pd.Series(getattr(ball, name)[order], index, name=name)
+            for name in ("upper", "lower", "horizontal")
+        }
+        return replace(ball, **bounds)
+
+    def similarity(self) -> pd.DataFrame:
+        """The probability that each two rows share a cluster, for up to 10,000 rows."""
+        index = self._observed.unit_index
+        return pd.DataFrame(clusters.similarity(self._posterior), index, index, copy=False)
+
+    def simulate(self, n: int, seed: int | None = None, **observed: Any) -> np.ndarray:
+        """`n` new values from the posterior predictive distribution."""
+        like = self._points(np.zeros(whole(n, "n")), observed).rows
+        return predict.simulate(self._posterior, like, np.random.default_rng(seed))
+
+    def loo(self) -> Any:
+        """ArviZ's estimate of the score of leaving out one row, or one subject."""
+        if self.sampling.sampler == "prior":
+            raise ValueError("Leave-one-out needs a posterior; this fit is drawn from the prior.")
+        return scoring.loo(self._posterior)
+
+    def relabel(self, method: str) -> "Fit":
+        """The same draws under another labelling.
+
+        `method` is "stephens" (the default of `fit`), "ecr" or "pivot"; or "order" (by location),
+        "weight" or the name of a parameter, to sort each draw by that.
+        """
+        if self._by_cluster or "delta" in self._sampled.draws.common:
+            raise ValueError(
+                "This model's components are not relabelled: they are ordered by its prior, or "
+                "matched to the clusters of partition()."
+            )
+        return replace(self, _permutations=labelling.permutations(self._sampled, method))
+
+    def plot(self, kind: str = "density", ax: Any = None) -> Any:
+        """Draw a picture, and return its Matplotlib axes.
+
+        `kind` is "density", "membership", "similarity", "clusters" (prior against posterior),
+        "trace" (before and after relabelling) or "predictive".
+        """
+        from pymix_stan import plots
+
+        return plots.draw(self, kind, ax)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one netCDF file, which `load` reads and ArviZ opens."""
+        storage.save(self, self.idata, Path(path))
+
+    def __repr__(self) -> str:
+        return printing.text(self)
+
+    def _repr_html_(self) -> str:
+        return printing.html(self)
+
+
+def _frequencies(numbers: np.ndarray, name: str) -> pd.Series:
+    shares = np.bincount(numbers.astype(int))[1:] / len(numbers)
+    return pd.Series(shares, pd.RangeIndex(1, len(shares) + 1, name=name), name="probability")
+
+
+def load(path: str | PathLike[str]) -> Fit:
+    """Read a fit written by `Fit.save`. This needs no CmdStan and runs no code from the file."""
+    return storage.load(Path(path), Fit)
+
+
+def compare(fits: dict[str, Fit]) -> pd.DataFrame:
+    """Rank fits of the same data by leave-one-out, best first, in ArviZ's table.
+
+    Examples
+    --------
+    >>> import pymix_stan as mx
+    >>> y = mx.datasets.faithful().waiting
+    >>> fits = {f"K={k}": mx.Mixture("normal", k).fit(y, seed=1, progress=False) for k in (1, 2)}
+    >>> mx.compare(fits).index[0]
+    'K=2'
+    """
+    if not isinstance(fits, dict) or not all(isinstance(fit, Fit) for fit in fits.values()):
+        raise TypeError("compare takes a dict of fits by name: compare({'two': fit, ...}).")
+    scoring.check_comparable({name: fit._posterior for name, fit in fits.items()})
+    return scoring.compare({name: fit.loo() for name, fit in fits.items()})

@@ -1,0 +1,60 @@
+"""Undo label switching in a finite mixture's draws."""
+
+import numpy as np
+
+from pymix_stan import predict, relabel
+from pymix_stan.posterior import Posterior
+from pymix_stan.rows import UNKNOWN, Rows
+
+DEFAULT = "stephens"
+_FEW_ROWS = 48
+
+
+def groups(posterior: Posterior) -> np.ndarray:
+    """A number for each component; those with equal numbers may be exchanged."""
+    problem, k = posterior.problem, posterior.draws.k
+    numbers = problem.components.groups(k)
+    if len(problem.components.kernels) > 1 and not problem.weights.exchangeable:
+        return np.arange(k)
+    if (label := problem.rows.unit_label) is not None:
+        known = np.unique(label[label != UNKNOWN])
+        numbers[known] = k + known
+    return numbers
+
+
+def permutations(posterior: Posterior, method: str = DEFAULT) -> np.ndarray:
+    """For each draw, the old number of each new component."""
+    draws, components = posterior.draws, posterior.problem.components
+    alike = groups(posterior)
+    location = components.location(draws.parameters)
+    keys = {"order": location, "weight": draws.log_weight, **draws.parameters}
+    if method not in (*keys, "stephens", "ecr", "pivot"):
+        raise ValueError(
+            f"There is no relabelling method {method!r}. Use 'stephens', 'ecr' or 'pivot', "
+            f"or order by one of {list(keys)} ('order' is the location)."
+        )
+    if len(set(alike)) == draws.k:
+        return np.tile(np.arange(draws.k), (len(draws), 1))
+    if method in keys:
+        return relabel.order(np.nan_to_num(keys[method]), groups=alike)
+    if method == "pivot":
+        features = np.stack([draws.weight, *draws.parameters.values()], axis=-1)
+        found = relabel.pivot(np.nan_to_num(features), groups=alike)
+    else:
+        rows = _probes(posterior)
+        shares = np.nan_to_num(predict.shares(posterior, rows), copy=False)
+        # The square root lets a rare cluster's rows count.
+        counts = np.sqrt(rows.unit_count)
+        if method == "stephens":
+            found = relabel.stephens(shares.transpose(0, 2, 1), counts=counts, groups=alike)
+        else:
+            allocations = predict.choose(np.random.default_rng(0), shares + 1e-300)
+            found = relabel.ecr(allocations, k=draws.k, counts=counts, groups=alike)
+    typical = relabel.permute(location, found).mean(axis=0, keepdims=True)
+    return found[:, relabel.order(typical, groups=alike)[0]]
+
+
+def _probes(posterior: Posterior) -> Rows:
+    sketch = posterior.problem.sketch
+    n = min(sketch.n_units, max(_FEW_ROWS, 4 * posterior.draws.k))
+    return sketch.take_units(np.unique(np.linspace(0, sketch.n_units - 1, n).astype(int)))

@@ -1,0 +1,1 @@
+"""Model specifications, and what takes them from data to a fit."""

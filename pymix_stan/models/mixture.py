@@ -1,0 +1,228 @@
+"""The general mixture model: check, start, sample, relabel."""
+
+import difflib
+import warnings
+from dataclasses import dataclass, replace
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pymix_stan import kernels
+from pymix_stan.diagnostics import ConvergenceWarning, Diagnostics
+from pymix_stan.draws import Draws
+from pymix_stan.fit import Fit, Sampling
+from pymix_stan.kernels import Components, Kernel
+from pymix_stan.models import checks, export, starting
+from pymix_stan.models.sampling import Run, Stopwatch
+from pymix_stan.models.settings import BUDGET, DRAWS, Settings
+from pymix_stan.observations import observe
+from pymix_stan.posterior import Posterior, Problem
+from pymix_stan.priors import Specification
+from pymix_stan.threads import one_blas_thread
+from pymix_stan.weights import Dirichlet, WeightPrior
+
+_SAMPLERS = ("auto", "nuts", "gibbs")
+
+
+def as_kernel(kernel: Any) -> Kernel:
+    if isinstance(kernel, str):
+        by_name = {name.replace("_", ""): cls for name, cls in kernels.REGISTRY.items()}
+        name = "".join(filter(str.isalpha, kernel.lower()))
+        if name not in by_name:
+            close = difflib.get_close_matches(kernel.lower(), kernels.REGISTRY, 1)
+            hint = f"Did you mean {close[0]!r}? " if close else ""
+            raise ValueError(
+                f"There is no kernel {kernel!r}. {hint}Choose from {sorted(kernels.REGISTRY)}."
+            )
+        return by_name[name]()
+    if not isinstance(kernel, Kernel):
+        raise TypeError(
+            f"kernel must be a kernel such as Normal(), its name, or a list of them, not {kernel!r}."
+        )
+    return kernel
+
+
+@dataclass(frozen=True, repr=False)
+class Mixture(Specification):
+    """A mixture model: p(y) = sum_k weight[k] f(y | parameters[k]).
+
+    Parameters
+    ----------
+    kernel : Kernel, str or list of them
+        The family of every component, or a list with one kernel for each.
+    weights : weight prior or int, optional
+        An integer K means ``Dirichlet(K)``. With a list of kernels it may be left out.
+
+    Examples
+    --------
+    >>> import pymix_stan as mx
+    >>> fit = mx.Mixture("normal", 2).fit(mx.datasets.faithful().eruptions, seed=1, progress=False)
+    >>> fit.summary().loc[["mu[0]", "mu[1]"], "mean"].round(1).tolist()
+    [2.0, 4.3]
+    """
+
+    kernel: Any
+    weights: Any = None
+
+    def __post_init__(self) -> None:
+        weights = self.weights
+        if isinstance(self.kernel, list | tuple):
+            if not self.kernel:
+                raise ValueError("The list of kernels is empty. Give one for each component.")
+            self._set("kernel", tuple(map(as_kernel, self.kernel)))
+            weights = len(self.kernel) if weights is None else weights
+        else:
+            self._set("kernel", as_kernel(self.kernel))
+        if isinstance(weights, Integral) and not isinstance(weights, bool):
+            weights = Dirichlet(int(weights))
+        if not isinstance(weights, WeightPrior):
+            raise TypeError(
+                "weights must be a number of components, or a weight prior such as "
+                f"DirichletProcess(), not {weights!r}."
+            )
+        self._set("weights", weights)
+        checks.check_model(self.components, weights)
+
+    @property
+    def components(self) -> Components:
+        return Components(self.kernel if isinstance(self.kernel, tuple) else (self.kernel,))
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        seed: int | None = None,
+        chains: int = 4,
+        draws: int | None = None,
+        sampler: str = "auto",
+        budget: float = BUDGET,
+        progress: bool = True,
+        **observed: Any,
+    ) -> Fit:
+        """Sample the posterior.
+
+        Parameters
+        ----------
+        data : list, array, Series, DataFrame or Intervals
+        seed : int, optional
+            The same seed gives the same draws on the same machine.
+        chains : int
+        draws : int, optional
+            Draws from each chain. By default the chains are lengthened until the diagnostics
+            pass, and 1,000 evenly spaced draws of each are kept.
+        sampler : {"auto", "nuts", "gibbs"}
+        budget : float
+            The estimated CPU seconds after which no more is done to make the diagnostics pass.
+        progress : bool
+            Whether to show a progress bar.
+        **observed
+            How the data were observed: ``counts``, ``trials``, ``exposure``, ``se``, ``labels``,
+            ``subject`` (each one value per row) and ``truncate=(low, high)``.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the fit does not pass its diagnostics.
+        """
+        settings = Settings.checked(seed, chains, draws, budget, progress)
+        stopwatch = Stopwatch()
+        with one_blas_thread():
+            with stopwatch.running():
+                problem = self._problem(data, observed, sampler)
+                started = starting.begin(problem, sampler, settings.chains, settings.rng())
+            run = Run(problem, started, settings, stopwatch)
+            return warned(Fit(self._filled(problem), *run.finish()))
+
+    def sample_prior(
+        self,
+        data: Any,
+        *,
+        seed: int | None = None,
+        chains: int = 4,
+        draws: int = DRAWS,
+        **observed: Any,
+    ) -> Fit:
+        """Draw from the prior. The data only scale the default priors and give the number of rows."""
+        settings = Settings.checked(seed, chains, draws, BUDGET, False)
+        problem = self._problem(data, observed, None)
+        rng, n_draws, n_units = settings.rng(), settings.chains * draws, problem.observed.n_units
+        k = self.weights.size or starting.prior_truncation(self.weights, n_units, rng)
+        log_weight, common = self.weights.sample(rng, n_draws, k)
+        parameters, more = problem.components.sample_prior(rng, n_draws, k)
+        drawn = Draws(log_weight, parameters, common | more, chains=settings.chains)
+        return prior_fit(self._filled(problem), problem, drawn, settings, rng)
+
+    def export(
+        self,
+        folder: str | PathLike[str],
+        data: Any,
+        *,
+        seed: int | None = None,
+        sampler: str = "nuts",
+        **observed: Any,
+    ) -> Path:
+        """Write one Stan file, its data and starting values, for plain CmdStan to run.
+
+        The rows are written as given, not compressed. Returns the path of the Stan file, whose
+        first lines give the commands.
+        """
+        settings = Settings.checked(seed, 4, None, BUDGET, False)
+        if sampler == "nuts" and starting.needs_gibbs(self.weights):
+            sampler = "gibbs"
+        problem = self._problem(data, observed, sampler)
+        started = starting.begin(problem, sampler, 4, settings.rng(), rows=export.rows_of(problem))
+        return export.write(Path(folder), *started.standalone())
+
+    def _problem(self, data: Any, given: dict[str, Any], sampler: str | None) -> Problem:
+        if sampler not in (*_SAMPLERS, None):
+            raise ValueError(f"sampler must be one of {_SAMPLERS}, not {sampler!r}.")
+        self.components.check_arguments(given)
+        observed = observe(data, given)
+        checks.check_rows(self.components, self.weights, observed)
+        if sampler is not None:
+            checks.check_enough(self.components, self.weights, observed)
+        components = self.components.with_defaults(observed.distinct)
+        checks.check_priors(components)
+        problem = Problem(components, self.weights, observed)
+        reasons = [
+            starting.refusal(problem, name)
+            for name in ("nuts", "gibbs")
+            if sampler in (name, "auto")
+        ]
+        if reasons and all(reasons):
+            remedy = "Use DirichletProcess()." if sampler == "auto" else "Leave sampler= out."
+            raise ValueError(
+                f"sampler={sampler!r} cannot fit this: {' and '.join(reasons)}. {remedy}"
+            )
+        return problem
+
+    def _filled(self, problem: Problem) -> "Mixture":
+        filled = problem.components.kernels
+        return replace(self, kernel=filled if isinstance(self.kernel, tuple) else filled[0])
+
+    def priors(self) -> dict[str, Any]:
+        """The prior or fixed value of each unknown, by name."""
+        listed: dict[str, Any] = {"weight": self.weights}
+        for b, kernel in enumerate(self.components.kernels):
+            for name in kernel.domains:
+                is_own = isinstance(self.kernel, tuple) and name not in kernel.shared
+                listed[f"{name}[{b}]" if is_own else name] = getattr(kernel, name)
+        return listed
+
+
+def warned(fit: Fit) -> Fit:
+    if not fit.diagnostics.ok:
+        warnings.warn(" ".join(fit.diagnostics.problems), ConvergenceWarning, stacklevel=3)
+    return fit
+
+
+def prior_fit(
+    model: Any, problem: Problem, draws: Draws, settings: Settings, rng: np.random.Generator
+) -> Fit:
+    held = rng.multinomial(problem.observed.n_units, draws.weight * (1 - 1e-12)) > 0
+    posterior = Posterior(problem, replace(draws, stats={"n_clusters": held.sum(axis=1)}))
+    verdict = Diagnostics([], ["These are independent draws from the prior."], 1.0, len(draws), 0)
+    return Fit(model, posterior, None, verdict, Sampling("prior", settings.seed))

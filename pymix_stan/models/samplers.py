@@ -1,0 +1,259 @@
+"""The two samplers behind one interface. Each carries its chains on from run to run."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from pymix_stan import backend
+from pymix_stan.draws import Draws
+from pymix_stan.models import metric
+from pymix_stan.models.settings import DRAWS
+from pymix_stan.models.stan_data import Data, Program
+from pymix_stan.rows import Rows
+from pymix_stan.weights import RandomK
+
+WELL_FILLED = 20
+"""A component with this many rows has its stick centred, and dense correlations in the metric."""
+
+_ADAPT_DELTAS = (0.8, 0.95, 0.99, 0.998)
+_WINDOWS = (60, 120, 250)
+
+
+class Sampler(ABC):
+    name: ClassVar[str]
+    thin: int = 1
+    caution: int = 0
+    """How far the acceptance target has been raised."""
+
+    def __init__(self, program: Program, states: Draws, rng: np.random.Generator) -> None:
+        self.program, self.states, self.rng = program, states, rng
+        self.spent = 0.0
+        """Estimated CPU seconds so far. Real time would make results depend on the machine."""
+
+    @abstractmethod
+    def run(self, n_draws: int) -> Draws:
+        """Warm up as far as is still needed, then draw."""
+
+    @abstractmethod
+    def seconds_per_step(self) -> float:
+        """The estimated CPU time of one iteration of one chain."""
+
+    @abstractmethod
+    def standalone(self) -> tuple[str, Data, list[Data], str]:
+        """The program, data, starts and sampling arguments with which CmdStan runs this alone."""
+
+    def refine(self, rows: Rows) -> None:
+        """Carry on with a finer compression of the same data."""
+        self.program = replace(self.program, rows=rows)
+
+    def restarted(self, states: Draws) -> Self:
+        """This sampler with its chains moved to `states`, which may have more components."""
+        new = copy.copy(self)
+        type(self).__init__(new, replace(self.program, k=states.k), states, self.rng)
+        new.spent, new.thin, new.caution = self.spent, self.thin, self.caution
+        return new
+
+    @property
+    def adapt_delta(self) -> float:
+        return _ADAPT_DELTAS[self.caution]
+
+    def take_smaller_steps(self) -> bool:
+        """Respond to divergences, and say whether there was anything left to try."""
+        if self.caution == len(_ADAPT_DELTAS) - 1:
+            return False
+        self.caution += 1
+        return True
+
+    def next_seed(self) -> int:
+        return int(self.rng.integers(2**31 - 1))
+
+    def _digits(self) -> int:
+        """Enough significant figures to resolve a posterior sd to one part in ten thousand."""
+        parameters, ratio = self.states.parameters, 1.0
+        if "sigma" in parameters:
+            ratio = np.nanmax(np.abs(parameters["mu"])) / np.nanmin(parameters["sigma"]) + 1
+        return min(
+            17, 5 + math.ceil(math.log10(ratio * self.program.problem.observed.n_units**0.5))
+        )
+
+
+def by_chain(values: dict[str, np.ndarray]) -> list[Data]:
+    chains = len(next(iter(values.values())))
+    return [{name: each[chain] for name, each in values.items()} for chain in range(chains)]
+
+
+def flattened(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: each.reshape(-1, *each.shape[2:]) for name, each in values.items()}
+
+
+def sweep_seconds(program: Program) -> float:
+    """The estimated CPU time of one Gibbs sweep."""
+    rows, problem = program.rows, program.problem
+    k = min(program.k, 10) if isinstance(problem.weights, RandomK) else program.k
+    cells = len(rows) + 60.0 * rows.is_interval.sum()
+    draws = np.minimum(rows.unit_count, 4 * min(k, 5)).sum()
+    seconds = 3e-6 + 3e-7 * k + 2.5e-9 * cells * k + 2e-8 * draws
+    if not problem.components.conjugate or rows.is_interval.any():
+        n_learned = max(len(kernel.learned) for kernel in problem.components.kernels)
+        seconds += n_learned * (1e-5 * min(k, 5) + 6e-8 * cells)
+    return seconds
+
+
+class Gibbs(Sampler):
+    name = "gibbs"
+
+    def __init__(self, program: Program, states: Draws, rng: np.random.Generator) -> None:
+        super().__init__(program, states, rng)
+        if program.problem.weights.clusters_unknown:
+            # The number of clusters moves slowly, and writing a draw costs as much as a sweep.
+            self.thin = int(np.clip(1.5e-4 / self.seconds_per_step(), 2, 10))
+
+    def seconds_per_step(self) -> float:
+        return sweep_seconds(self.program)
+
+    def inits(self) -> list[Data]:
+        start = {"start_log_weight": np.maximum(self.states.log_weight, -700)}
+        return by_chain(self.program.raw(self.states) | start)
+
+    def data(self, n_draws: int) -> Data:
+        return self.program.gibbs_data(100 * self.thin, n_draws, self.thin)
+
+    def standalone(self) -> tuple[str, Data, list[Data], str]:
+        return (
+            "gibbs_mixture",
+            self.data(DRAWS),
+            self.inits(),
+            "algorithm=fixed_param num_samples=1 ",
+        )
+
+    def run(self, n_draws: int) -> Draws:
+        chains = len(self.states)
+        run = backend.generate(
+            "gibbs_mixture",
+            self.data(n_draws),
+            self.inits(),
+            seed=self.next_seed(),
+            digits=self._digits(),
+        )
+        values = {name: each[:, 0] for name, each in run.values.items()}
+        wanted = {
+            "weight",
+            "theta",
+            "alpha",
+            "precision_rate",
+            "n_components",
+            "n_clusters",
+            "total_log_lik",
+        }
+        draws = self.program.read(
+            flattened({name: values[name] for name in wanted & values.keys()}), chains
+        )
+        self.states = draws.last()
+        self.spent += chains * (n_draws + 100) * self.thin * self.seconds_per_step()
+        return draws
+
+
+class Nuts(Sampler):
+    """NUTS with a metric chosen here and not by Stan.
+
+    Stan shrinks its estimate of the metric towards 1e-3, which swamps the variances of a large
+    data set, and it cannot start from the curvature at the mode.
+    """
+
+    name = "nuts"
+
+    def __init__(self, program: Program, states: Draws, rng: np.random.Generator) -> None:
+        super().__init__(program, states, rng)
+        problem = program.problem
+        self.centred = program.k
+        if problem.weights.clusters_unknown:
+            filled = states.weight * problem.observed.n_units >= WELL_FILLED
+            self.centred = int(np.cumprod(filled, axis=1).sum(axis=1).min())
+        self.data = program.nuts_data(self.centred)
+        raw = program.raw(states) | {"raw_stick": program.raw_sticks(states, self.centred)}
+        self.sizes = {name: values.shape[1] for name, values in raw.items() if values.size}
+        self.position = np.hstack(list(raw.values()))
+        self.metrics = [np.diag(row**2) for row in program.raw_scales(states, self.centred)]
+        self.windows: tuple[int, ...] = _WINDOWS
+        self.step_sizes = [0.2] * len(states)
+        self.caution = int(problem.weights.clusters_unknown)
+        self.gradients_per_step = 15.0
+
+    def start_at_modes(self, candidates: Draws, plausible: float) -> None:
+        """Climb from each candidate, and spread the chains around the modes that hold real mass."""
+        raw = self.program.raw(candidates)
+        raw["raw_stick"] = self.program.raw_sticks(candidates, self.centred)
+        found = [backend.mode(self.program.nuts_name, self.data, init) for init in by_chain(raw)]
+        peaks = [
+            metric.Peak.of(self._joined(mode.values), mode.log_density, mode.hessian)
+            for mode in found
+            if mode is not None
+        ]
+        if not peaks:
+            return
+        peaks.sort(key=lambda peak: -peak.log_mass)
+        peaks = [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass - plausible]
+        if all(peak.is_regular for peak in peaks):
+            chosen = [peaks[chain % len(peaks)] for chain in range(len(self.position))]
+            self.position = np.array([peak.scatter(self.rng) for peak in chosen])
+            self.metrics = [peak.covariance for peak in chosen]
+            self.step_sizes, self.windows = [0.7] * len(chosen), ()
+
+    def seconds_per_step(self) -> float:
+        rows, k = self.program.rows, self.program.k
+        is_general = rows.subject is not None or rows.unit_label is not None
+        cells = len(rows) * (10 if is_general else 1) + 300.0 * rows.is_interval.sum()
+        return self.gradients_per_step * (3e-6 + 7e-7 * k + 4e-9 * cells * k)
+
+    def refine(self, rows: Rows) -> None:
+        super().refine(rows)
+        self.data = self.program.nuts_data(self.centred)
+
+    def standalone(self) -> tuple[str, Data, list[Data], str]:
+        return self.program.nuts_name, self.data, self.inits(), f"adapt delta={self.adapt_delta} "
+
+    def inits(self) -> list[Data]:
+        parts = np.split(self.position, np.cumsum(list(self.sizes.values()))[:-1], axis=1)
+        return by_chain(dict(zip(self.sizes, parts, strict=True)))
+
+    def run(self, n_draws: int) -> Draws:
+        for window in self.windows:
+            self._advance(30, window, 1)
+        self.windows = ()
+        draws = self.program.read(
+            flattened(self._advance(60, n_draws, self.thin)), len(self.position)
+        )
+        self.states = draws.last()
+        return draws
+
+    def _joined(self, values: dict[str, np.ndarray]) -> np.ndarray:
+        return np.concatenate([values[name] for name in self.sizes], axis=-1)
+
+    def _advance(self, warmup: int, n_draws: int, thin: int) -> dict[str, np.ndarray]:
+        """Adapt the step size and draw; then learn the metric for next time from the draws."""
+        values = backend.nuts(
+            self.program.nuts_name,
+            self.data,
+            self.inits(),
+            seed=self.next_seed(),
+            warmup=warmup,
+            draws=n_draws,
+            thin=thin,
+            inv_metric=self.metrics,
+            step_size=self.step_sizes,
+            adapt_delta=self.adapt_delta,
+            digits=max(
+                self._digits(), 5 - int(np.log10(min(np.diag(m).min() for m in self.metrics)) / 2)
+            ),
+        ).values
+        path = self._joined(values)
+        self.position = path[:, -1]
+        self.metrics = [metric.learn(*pair) for pair in zip(path, self.metrics, strict=True)]
+        self.step_sizes = values["stepsize__"][:, -1].tolist()
+        self.gradients_per_step = float(values["n_leapfrog__"].mean())
+        self.spent += len(path) * (warmup + n_draws * thin) * self.seconds_per_step()
+        return values

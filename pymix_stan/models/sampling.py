@@ -1,0 +1,179 @@
+"""Sample, check, repair what can be repaired, and sample again, within a budget."""
+
+import math
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pymix_stan import compress, diagnostics, labelling, starts
+from pymix_stan.diagnostics import Diagnostics, Mixing
+from pymix_stan.fit import Sampling
+from pymix_stan.models import starting
+from pymix_stan.models.samplers import Sampler
+from pymix_stan.models.settings import DRAWS, Settings
+from pymix_stan.posterior import Posterior, Problem
+
+_MOST_RESTARTS = 3
+_MOST_ROUNDS = 30
+_TARGET_ESS = 1200
+
+
+@dataclass
+class Stopwatch:
+    """CPU seconds of this process and its finished children."""
+
+    seconds: float = 0.0
+
+    @staticmethod
+    def _now() -> float:
+        usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        before = self._now()
+        yield
+        self.seconds += self._now() - before
+
+
+@dataclass
+class Run:
+    """One fit in progress."""
+
+    problem: Problem
+    sampler: Sampler
+    settings: Settings
+    stopwatch: Stopwatch
+    relabels: bool = True
+    bins: int = compress.FIRST_BINS
+    compression_error: float = 0.0
+    restarts: int = 0
+    tries_to_cross: int = 0
+    repairs: list[str] = field(default_factory=list)
+
+    def finish(self) -> tuple[Posterior, np.ndarray | None, Diagnostics, Sampling]:
+        """The draws as sampled, the permutations that relabel them, the verdict and the record."""
+        from tqdm.auto import tqdm
+
+        n_draws = self.settings.draws or DRAWS
+        layout = "Sampling: {percentage:3.0f}% of the budget |{bar}| {elapsed}{postfix}"
+        with tqdm(
+            total=self.settings.budget,
+            bar_format=layout,
+            leave=False,
+            disable=not self.settings.progress,
+        ) as bar:
+            for rounds_left in reversed(range(_MOST_ROUNDS)):
+                with self.stopwatch.running():
+                    posterior = Posterior(self.problem, self.sampler.run(n_draws))
+                    self.compression_error = compress.error(
+                        self.problem.components,
+                        posterior.draws,
+                        self.problem.rows,
+                        self.sampler.program.rows,
+                    )
+                repair = self._repair_model(posterior) if rounds_left else ""
+                if not repair:
+                    permutations, relabelled = self._relabel(posterior)
+                    mixing = diagnostics.measure(relabelled)
+                    repair = self._repair_mixing(mixing, n_draws) if rounds_left else ""
+                if not repair:
+                    break
+                self.repairs.append(repair)
+                bar.set_postfix_str(repair, refresh=False)
+                bar.update(min(self.sampler.spent, bar.total) - bar.n)
+        record = Sampling(
+            sampler=self.sampler.name,
+            seed=self.settings.seed,
+            thin=self.sampler.thin,
+            rows=len(self.sampler.program.rows),
+            compression_error=self.compression_error,
+            repairs=self.repairs,
+            cpu_seconds=self.stopwatch.seconds,
+        )
+        return posterior, permutations, self._verdict(relabelled, mixing), record
+
+    def _relabel(self, posterior: Posterior) -> tuple[np.ndarray | None, Posterior]:
+        if self.problem.weights.clusters_unknown or not self.relabels:
+            return None, posterior
+        permutations = labelling.permutations(posterior)
+        return permutations, replace(posterior, draws=posterior.draws.permuted(permutations))
+
+    def _repair_model(self, posterior: Posterior) -> str:
+        """Mend what makes the draws wrong, whatever the budget. Returns what was done."""
+        problem, states = self.problem, posterior.draws.last()
+        negligible = diagnostics.negligible_chains(posterior)
+        if negligible.any() and self.restarts < _MOST_RESTARTS:
+            self.restarts += 1
+            draws = posterior.draws
+            good = draws.by_chain(np.arange(len(draws)))[~negligible].ravel()
+            last = draws.by_chain(np.arange(len(draws)))[:, -1]
+            donors = self.sampler.rng.choice(good, len(last))
+            self.sampler = self.sampler.restarted(draws.take(np.where(negligible, donors, last)))
+            return f"restarted {negligible.sum()} chains that sat in a negligible mode"
+        if problem.weights.size is None and (k := self._truncation_needed(posterior)) > states.k:
+            n_units, rng = problem.observed.n_units, self.sampler.rng
+            states = starts.completed(problem.components, states, k, n_units, rng)
+            self.sampler = self.sampler.restarted(states)
+            return f"raised the truncation to {k}"
+        if self.compression_error > compress.TOLERANCE:
+            self.bins *= 2 if self.compression_error < 100 * compress.TOLERANCE else 4
+            rows = compress.compress(problem.components, problem.rows, self.bins)
+            self.sampler.refine(rows)
+            return f"refined the compression to {len(rows)} rows"
+        return ""
+
+    def _truncation_needed(self, posterior: Posterior) -> int:
+        draws, n_units = posterior.draws, self.problem.observed.n_units
+        if not diagnostics.is_cut_short(posterior):
+            return draws.k
+        weights = self.problem.weights
+        n_clusters = int(np.quantile(-np.expm1(-n_units * draws.weight).sum(axis=1), 0.9)) + 1
+        k = starting.truncation(weights, n_units, n_clusters, draws.common.get("alpha"))
+        return min(max(k, math.ceil(1.4 * draws.k) + 1), starting.LONGEST_TRUNCATION)
+
+    def _repair_mixing(self, mixing: Mixing, n_draws: int) -> str:
+        """Take smaller steps or more of them, if the budget allows. Returns what was done."""
+        sampler = self.sampler
+        per_thin = self.settings.chains * n_draws * sampler.seconds_per_step()
+        affordable = int((self.settings.budget - sampler.spent) / per_thin)
+        if mixing.divergences and affordable >= 2 * sampler.thin and sampler.take_smaller_steps():
+            return "took smaller steps"
+        if mixing.converged or self.settings.draws is not None:
+            return ""
+        self.tries_to_cross += mixing.in_separate_modes
+        wanted = np.clip(_TARGET_ESS / max(mixing.ess, 1), 2, 10) * sampler.thin
+        thin = min(math.ceil(wanted), affordable)
+        if thin <= sampler.thin or (mixing.in_separate_modes and self.tries_to_cross > 2):
+            return ""
+        sampler.thin = thin
+        return f"lengthened the chains to {thin} steps a draw"
+
+    def _verdict(self, posterior: Posterior, mixing: Mixing) -> Diagnostics:
+        if self.settings.draws is None:
+            remedy = f"Raise budget= above {self.settings.budget:g}, or simplify the model."
+        else:
+            remedy = "Raise draws=, or leave it out to sample until the diagnostics pass."
+        problems = diagnostics.mixing_problems(mixing, remedy, len(posterior.draws))
+        weights, k = self.problem.weights, posterior.draws.k
+        if hasattr(weights, "truncation") and diagnostics.is_cut_short(posterior):
+            advice = f"Use truncation={self._truncation_needed(posterior)}, or leave it to the fit."
+            if weights.size is None:
+                advice = "Lower the discount or the concentration."
+            problems.append(
+                f"The truncation at {k} components is too small: the last stick holds "
+                f"{posterior.draws.weight[:, -1].mean():.2g} of the weight. {advice}"
+            )
+        if self.compression_error > compress.TOLERANCE:
+            problems.append(
+                f"Compressing the rows shifts the log-likelihood by {self.compression_error:.2g}. "
+                "Use sampler='gibbs', which keeps every row."
+            )
+        problems += diagnostics.unidentified(posterior)
+        if self.relabels:
+            problems += diagnostics.redundant_components(posterior)
+        notes = diagnostics.notes(posterior)
+        return Diagnostics(problems, notes, mixing.r_hat, mixing.ess, mixing.divergences)

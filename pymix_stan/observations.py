@@ -1,0 +1,166 @@
+"""Read the user's data, and how they were observed, into checked rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymix_stan import columns
+from pymix_stan.rows import UNKNOWN, Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """Censored or binned data: each value lies between `lower` and `upper`, ends included.
+
+    Equal ends give an exact value, and an infinite end leaves that side open.
+
+    Examples
+    --------
+    >>> times = Intervals([2.5, 8], [2.5, np.inf])  # a death at 2.5; one alive at 8
+    """
+
+    lower: Any
+    upper: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """Rows in the user's order, with the labels that results carry.
+
+    Attributes
+    ----------
+    index : Index
+        A label for each row.
+    unit_index : Index
+        A label for each unit: the subjects if there are any, and otherwise `index`.
+    truncate : tuple of float or None
+        The range outside which no row could have been seen.
+    """
+
+    rows: Rows
+    index: pd.Index
+    unit_index: pd.Index
+    name: str
+    truncate: tuple[float, float] | None
+
+    @cached_property
+    def distinct(self) -> Rows:
+        return self.rows.distinct()
+
+    @cached_property
+    def n_units(self) -> int:
+        """The number of rows, counting repeats, or of subjects."""
+        return int(self.rows.unit_count.sum())
+
+    def refuse(self, bad: np.ndarray, fault: str, remedy: str) -> None:
+        """Raise a ValueError that shows the first rows where `bad` holds, if there are any."""
+        if bad.any():
+            values = pd.Series(self.rows.y, self.index)
+            if "upper" in self.rows.extras:
+                values = values.astype(str) + " to " + self.rows.extras["upper"].astype(str)
+            columns.refuse(bad, values, "data", fault, remedy)
+
+
+ARGUMENTS = ("counts", "trials", "exposure", "se", "labels", "subject", "truncate")
+
+
+def observe(data: Any, given: dict[str, Any], *, infinite: bool = False) -> Observations:
+    """Check one column of data, and the `ARGUMENTS` that say how it was observed."""
+    if unknown := [name for name in given if name not in ARGUMENTS]:
+        raise TypeError(f"There is no argument {unknown[0]}=. Those for the data are {ARGUMENTS}.")
+    counts, trials, exposure, se, labels, subject, truncate = map(given.get, ARGUMENTS)
+    extras: dict[str, np.ndarray] = {}
+    if isinstance(data, Intervals):
+        column, y, extras["upper"] = _intervals(data)
+    else:
+        column = columns.series(data, "data")
+        y = columns.numbers(column, "data", infinite=infinite)
+    index = unit_index = column.index
+
+    def beside(values: Any, name: str) -> pd.Series:
+        return columns.beside(values, index, name)
+
+    if trials is not None:
+        extras["size"] = columns.whole_numbers(beside(trials, "trials"), "trials")
+    if exposure is not None:
+        given = beside(exposure, "exposure")
+        extras["size"] = columns.numbers(given, "exposure")
+        remedy = "Remove the rows that had no exposure."
+        columns.refuse(extras["size"] <= 0, given, "exposure", "must be positive", remedy)
+    if se is not None:
+        given = beside(se, "se")
+        extras["se"] = columns.numbers(given, "se")
+        columns.refuse(extras["se"] < 0, given, "se", "cannot be negative", "Correct those rows.")
+    if labels is not None:
+        known = columns.whole_numbers(beside(labels, "labels"), "labels", missing=True)
+        extras["label"] = np.nan_to_num(known, nan=UNKNOWN).astype(int)
+    if subject is not None:
+        extras["subject"], unit_index = columns.codes(beside(subject, "subject"), "subject")
+    rows = Rows.of(y, **extras)
+    if counts is not None:
+        rows = rows.with_count(columns.whole_numbers(beside(counts, "counts"), "counts"))
+        if not rows.count.any():
+            raise ValueError("counts are all 0, so there are no data. Pass the rows' frequencies.")
+    name = "y" if column.name is None else str(column.name)
+    observed = Observations(rows, index, unit_index, name, _range(truncate))
+    if subject is not None:
+        _check_subjects(observed)
+    return observed
+
+
+def _intervals(data: Intervals) -> tuple[pd.Series, np.ndarray, np.ndarray]:
+    lower_leads = isinstance(data.lower, pd.Series) or (
+        np.ndim(data.lower) > 0 and not isinstance(data.upper, pd.Series)
+    )
+    leader = columns.series(data.lower if lower_leads else data.upper, "Intervals")
+    lower, upper = (
+        columns.numbers(columns.beside(end, leader.index, name), name, infinite=True)
+        for end, name in ((data.lower, "Intervals' lower"), (data.upper, "Intervals' upper"))
+    )
+    bad = (lower > upper) | (lower == np.inf) | (upper == -np.inf)
+    columns.refuse(bad, leader, "Intervals", "has a lower end above its upper end", "Swap them.")
+    return leader, lower, upper
+
+
+def _range(truncate: Any) -> tuple[float, float] | None:
+    if truncate is None:
+        return None
+    if np.shape(truncate) != (2,):
+        raise ValueError(f"truncate must be a pair (low, high), not {truncate!r}.")
+    ends = [
+        open_end if end is None else end
+        for end, open_end in zip(truncate, (-np.inf, np.inf), strict=True)
+    ]
+    low, high = columns.numbers(ends, "truncate", infinite=True).tolist()
+    if low >= high:
+        raise ValueError(f"truncate must be (low, high) with low below high, not {truncate!r}.")
+    return low, high
+
+
+def _check_subjects(observed: Observations) -> None:
+    rows = observed.rows
+    subject = rows.extras["subject"]
+    unseen = np.bincount(subject, rows.count)[subject] == 0
+    observed.refuse(unseen, "has a subject whose counts are all 0", "Remove that subject.")
+    if rows.unit_label is not None:
+        label = rows.extras["label"]
+        clash = (label != UNKNOWN) & (label != rows.unit_label[subject])
+        observed.refuse(clash, "has different labels for one subject", "Give it one label.")
+
+
+def clipped(rows: Rows, truncate: tuple[float, float] | None) -> Rows:
+    """Cut intervals down to the range in which rows could be seen."""
+    if truncate is None or "upper" not in rows.extras:
+        return rows
+    y = np.where(rows.is_interval, np.maximum(rows.y, truncate[0]), rows.y)
+    upper = np.where(rows.is_interval, np.minimum(rows.extras["upper"], truncate[1]), y)
+    return Rows(y, rows.count, {**rows.extras, "upper": upper})
+
+
+def outside(rows: Rows, truncate: tuple[float, float] | None) -> np.ndarray:
+    """Whether each row lies wholly outside the range in which rows could be seen."""
+    low, high = truncate or (-np.inf, np.inf)
+    return (rows.extras.get("upper", rows.y) < low) | (rows.y > high)

@@ -1,0 +1,42 @@
+"""Draws together with the model and data that give them meaning."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from pymix_stan.compress import compress
+from pymix_stan.draws import Draws
+from pymix_stan.kernels import Components
+from pymix_stan.observations import Observations, clipped
+from pymix_stan.rows import Rows
+from pymix_stan.weights import WeightPrior
+
+_MOST_SKETCHED = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A model with every prior filled in, and its checked data."""
+
+    components: Components
+    weights: WeightPrior
+    observed: Observations
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The distinct rows, in an order that does not depend on the user's."""
+        return clipped(self.observed.distinct, self.observed.truncate)
+
+    @cached_property
+    def compressed(self) -> Rows:
+        return compress(self.components, self.rows)
+
+    @cached_property
+    def sketch(self) -> Rows:
+        """Few enough rows for work that need not be exact, such as starts and relabelling."""
+        return self.compressed.sample_units(_MOST_SKETCHED)
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    problem: Problem
+    draws: Draws

@@ -1,0 +1,216 @@
+"""Densities, memberships and new data under the draws, worked out a few rows at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymix_stan import interpolate
+from pymix_stan.draws import Draws, chunk_size, log_terms, normalise, unit_log_lik
+from pymix_stan.observations import Observations, clipped, observe, outside
+from pymix_stan.posterior import Posterior
+from pymix_stan.rows import Rows
+
+_TOLERANCE = 1e-7
+_MOST_REJECTED_ROUNDS = 60
+
+
+def new_rows(posterior: Posterior, x: Any, given: dict[str, Any]) -> Observations:
+    """Check points to predict at. Trials or exposure that never varied need not be repeated."""
+    problem = posterior.problem
+    if "at_bats" in given:
+        given = {"trials": given.pop("at_bats"), **given}
+    if "truncate" in given or "counts" in given:
+        raise TypeError("truncate= and counts= belong to fit(); results are for one row each.")
+    problem.components.check_arguments(given)
+    observed = observe(x, given, infinite=True)
+    sizes = problem.rows.extras.get("size")
+    if sizes is not None and "size" not in observed.rows.extras:
+        if np.ptp(sizes) == 0:
+            observed.rows.extras["size"] = np.full(len(observed.rows), sizes[0])
+        elif problem.components.needs_trials:
+            raise ValueError("The trials differed by row, so say how many these have: trials=...")
+    if (label := observed.rows.unit_label) is not None:
+        fault = f"has labels beyond the {posterior.draws.k} components"
+        observed.refuse(label[observed.rows.units] >= posterior.draws.k, fault, "Count from 0.")
+    return observed
+
+
+def check_possible(posterior: Posterior, observed: Observations) -> None:
+    components, rows = posterior.problem.components, observed.rows
+    misses = [
+        rows.sum_by_unit(~components.reaches(kernel, rows)) > 0 for kernel in components.kernels
+    ]
+    impossible = np.all(misses, axis=0)[rows.units]
+    observed.refuse(impossible, "has values that no component can give", "Leave those rows out.")
+
+
+def in_chunks(draws: Draws, rows: Rows, evaluate: Callable[[Rows], np.ndarray]) -> np.ndarray:
+    return np.concatenate([evaluate(chunk) for chunk in rows.chunks(chunk_size(draws))])
+
+
+def log_lik(posterior: Posterior, rows: Rows) -> np.ndarray:
+    """Each unit's log density under each draw, shaped (draw, unit), for a modest number of rows."""
+    problem = posterior.problem
+    truncate = problem.observed.truncate
+    result = unit_log_lik(problem.components, posterior.draws, clipped(rows, truncate), truncate)
+    if truncate is not None:
+        result[:, rows.sum_by_unit(outside(rows, truncate)) > 0] = -np.inf
+    return result
+
+
+def by_unit(
+    posterior: Posterior,
+    rows: Rows,
+    evaluate: Callable[[Rows], np.ndarray],
+    tolerance: np.ndarray | float = _TOLERANCE,
+) -> np.ndarray:
+    """A row of results for each unit, however many there are."""
+    return interpolate.by_unit(
+        posterior.problem.components,
+        rows,
+        lambda some: in_chunks(posterior.draws, some, evaluate),
+        tolerance,
+    )
+
+
+def log_density(posterior: Posterior, rows: Rows) -> np.ndarray:
+    def evaluate(chunk: Rows) -> np.ndarray:
+        by_draw = log_lik(posterior, chunk)[None]
+        return normalise(by_draw).T - np.log(len(posterior.draws))
+
+    return by_unit(posterior, rows, evaluate)[:, 0]
+
+
+def density_draws(posterior: Posterior, rows: Rows) -> np.ndarray:
+    return np.exp(in_chunks(posterior.draws, rows, lambda chunk: log_lik(posterior, chunk).T)).T
+
+
+def band(posterior: Posterior, rows: Rows, prob: float) -> np.ndarray:
+    """The mean, lower and upper limit of each unit's density or probability."""
+    tails = tail_levels(prob)
+
+    def evaluate(chunk: Rows) -> np.ndarray:
+        values = np.exp(log_lik(posterior, chunk).T)
+        return np.column_stack([values.mean(axis=1), *np.quantile(values, tails, axis=1)])
+
+    distinct, place = rows.merge()
+    return in_chunks(posterior.draws, distinct, evaluate)[place]
+
+
+def cdf(posterior: Posterior, rows: Rows, prob: float) -> np.ndarray:
+    if "upper" in rows.extras:
+        raise TypeError("cdf takes points. For the probability of Intervals, use density().")
+    low = (posterior.problem.observed.truncate or (-np.inf,))[0]
+    # Nothing lies below the range, and at its very start only an atom can.
+    has_atom = posterior.problem.components.discrete | np.isin(
+        low, posterior.problem.components.atoms
+    )
+    reached = (rows.y > low) | ((rows.y == low) & has_atom & np.isfinite(low))
+    result = np.zeros((len(rows), 3))
+    if reached.any():
+        below = rows.take(reached)
+        result[reached] = band(posterior, below.within(-np.inf, below.y), prob)
+    return np.minimum(result, 1)
+
+
+def tail_levels(prob: float) -> list[float]:
+    if not 0 < prob < 1:
+        raise ValueError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
+    return [(1 - prob) / 2, (1 + prob) / 2]
+
+
+def shares(posterior: Posterior, rows: Rows, draws: Draws | None = None) -> np.ndarray:
+    """Memberships under each draw, shaped (draw, component, unit), for a modest number of rows."""
+    problem = posterior.problem
+    rows = clipped(rows, problem.observed.truncate)
+    terms = log_terms(problem.components, draws or posterior.draws, rows)
+    normalise(terms)
+    return terms
+
+
+def membership(posterior: Posterior, rows: Rows, assigned: np.ndarray | None = None) -> np.ndarray:
+    """Mean memberships of components, or of the clusters `assigned` to them in each draw."""
+    n_draws = len(posterior.draws)
+    if assigned is not None:
+        merge = (assigned.reshape(-1, 1) == np.arange(assigned.max() + 1)) / n_draws
+
+    def evaluate(chunk: Rows) -> np.ndarray:
+        by_draw = shares(posterior, chunk)
+        if assigned is None:
+            return by_draw.mean(axis=0).T
+        return by_draw.reshape(len(merge), -1).T @ merge
+
+    result = by_unit(posterior, rows, evaluate)
+    np.maximum(result, 0, out=result)
+    result /= result.sum(axis=1, keepdims=True)
+    return result
+
+
+def rates(posterior: Posterior, prob: float) -> np.ndarray:
+    """The mean and limits of the rate of each unit's own component."""
+    components = posterior.problem.components
+    if not all(kernel.takes in ("trials", "exposure") for kernel in components.kernels):
+        raise ValueError("rates() is for mixtures of binomial or Poisson kernels alone.")
+    values = components.location(posterior.draws.parameters).ravel()
+    order = np.argsort(values)
+    tails = np.array(tail_levels(prob))
+
+    def evaluate(chunk: Rows) -> np.ndarray:
+        mass = shares(posterior, chunk).reshape(len(values), -1).T / len(posterior.draws)
+        reached = np.cumsum(mass[:, order], axis=1)
+        limits = [values[order][np.argmax(reached >= tail, axis=1)] for tail in tails]
+        return np.column_stack([mass @ values, *limits])
+
+    return by_unit(posterior, posterior.problem.observed.rows, evaluate)
+
+
+def choose(rng: np.random.Generator, odds: np.ndarray) -> np.ndarray:
+    """One index along axis 1 for each position on the other axes."""
+    ends = np.cumsum(odds, axis=1)
+    points = rng.random(ends[:, :1].shape) * ends[:, -1:]
+    return (ends <= points).sum(axis=1)
+
+
+def simulate(
+    posterior: Posterior, like: Rows, rng: np.random.Generator, draw: int | None = None
+) -> np.ndarray:
+    """A new value for each row of `like`; each unit has a draw of its own unless one is given."""
+    draws, problem = posterior.draws, posterior.problem
+    low, high = problem.observed.truncate or (-np.inf, np.inf)
+    which = (
+        rng.integers(len(draws), size=like.n_units) if draw is None else np.full(like.n_units, draw)
+    )
+    weight = draws.weight
+    y = np.full(len(like), np.nan)
+    pending = np.arange(like.n_units)
+    for attempt in range(_MOST_REJECTED_ROUNDS):
+        # Units that keep falling outside the range are tried many times at once.
+        repeats = (
+            int(np.clip(2**attempt, 1, max(1, 2_000_000 // len(pending))))
+            if like.subject is None
+            else 1
+        )
+        units = np.repeat(pending, repeats)
+        at = units if like.subject is None else np.flatnonzero(np.isin(like.subject, units))
+        rows = like.take(at)
+        component = choose(rng, weight[which[units]])[rows.units]
+        own = {
+            name: values[which[units][rows.units], component]
+            for name, values in draws.parameters.items()
+        }
+        values = problem.components.simulate(rng, own, component, rows)
+        missed = np.bincount(rows.units, (values < low) | (values > high)) > 0
+        y[at[~missed[rows.units]]] = values[~missed[rows.units]]
+        pending = np.unique(like.units[np.isnan(y)])
+        if not len(pending):
+            return y
+    raise RuntimeError(
+        "The fit puts almost no probability inside `truncate`, so values cannot be simulated. "
+        "Give the components priors that keep them near that range."
+    )
+
+
+def frame(values: np.ndarray, index: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame(values, index, ["mean", "lower", "upper"])

@@ -1,0 +1,122 @@
+"""Draws as named, labelled arrays: the summary table and ArviZ's tree."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pymix_stan.draws import Draws
+from pymix_stan.posterior import Problem
+from pymix_stan.predict import tail_levels
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Variable(NamedTuple):
+    """Draws of one unknown, with the labels along each axis but the first."""
+
+    values: np.ndarray
+    coords: dict[str, Any]
+    learned: np.ndarray | bool = True
+
+
+def variables(problem: Problem, draws: Draws) -> dict[str, Variable]:
+    components = problem.components
+    by_component = {"component": np.arange(draws.k)}
+    result = {"weight": Variable(draws.weight, by_component)}
+    for name, values in draws.parameters.items():
+        if name not in components.names:
+            result[name] = Variable(values, by_component)
+            continue
+        learned, sharing = components.learned(name, draws.k), components.sharing(name, draws.k)
+        if sharing.any() and (sharing == learned).all():
+            result[name] = Variable(values[:, sharing.argmax()], {})
+        elif learned.any():
+            result[name] = Variable(values, by_component, learned)
+    for name, values in draws.common.items():
+        coords = {f"{name}_dim": np.arange(n) for n in values.shape[1:]}
+        result[name] = Variable(values, coords)
+    return result
+
+
+def scalars(named: dict[str, Variable]) -> Iterator[tuple[str, np.ndarray]]:
+    """Each learned number, under a name such as ``mu[1]``."""
+    for name, (values, coords, learned) in named.items():
+        for at in np.ndindex(values.shape[1:]):
+            if np.broadcast_to(learned, values.shape[1:])[at]:
+                labels = [str(axis[i]) for axis, i in zip(coords.values(), at, strict=True)]
+                yield f"{name}[{', '.join(labels)}]" if labels else name, values[:, *at]
+
+
+def mixing(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Bulk ESS and rank-normalised R-hat of (quantity, chain, draw); NaN for a constant."""
+    from arviz_stats.base import array_stats
+
+    ess, r_hat = np.full((2, len(chains)), np.nan)
+    varies = np.ptp(chains, axis=(1, 2)) > 1e-13 * np.abs(chains).max(axis=(1, 2))
+    if varies.any() and chains.shape[2] >= 8:
+        # R-hat needs two chains, and the halves of one will serve.
+        half = chains.shape[2] // 2
+        several = chains if chains.shape[1] > 1 else chains[..., : 2 * half].reshape(-1, 2, half)
+        with np.errstate(all="ignore"):
+            ess[varies] = array_stats.ess(chains[varies])
+            r_hat[varies] = array_stats.rhat(several[varies])
+    return ess, r_hat
+
+
+def summary(named: dict[str, Variable], chains: int, prob: float) -> pd.DataFrame:
+    from arviz_stats.base import array_stats
+
+    names, columns = zip(*scalars(named), strict=True)
+    values = np.array(columns, float)
+    by_chain = values.reshape(len(values), chains, -1)
+    lower, upper = np.quantile(values, tail_levels(prob), axis=1)
+    ess, r_hat = mixing(by_chain)
+    error, tail = np.full((2, len(values)), np.nan)
+    if (varies := np.isfinite(ess)).any():
+        # Standardised, as ArviZ takes a range below 1e-15 for a constant.
+        sd = values[varies].std(axis=1)
+        scaled = (by_chain[varies] - values[varies, :1, None]) / sd[:, None, None]
+        error[varies] = array_stats.mcse(scaled) * sd
+        tail[varies] = array_stats.ess(scaled, method="tail", prob=(0.05, 0.95))
+    table = {
+        "mean": values.mean(axis=1),
+        "sd": values.std(axis=1, ddof=values.shape[1] > 1),
+        "lower": lower,
+        "median": np.median(values, axis=1),
+        "upper": upper,
+        "mcse_mean": error,
+        "ess_bulk": ess,
+        "ess_tail": tail,
+        "r_hat": r_hat,
+    }
+    return pd.DataFrame(table, index=list(names))
+
+
+def axis(index: pd.Index) -> np.ndarray:
+    """Labels for one of xarray's dimensions; positions stand in for a MultiIndex."""
+    return np.arange(len(index)) if index.nlevels > 1 else index.to_numpy()
+
+
+def tree(problem: Problem, draws: Draws, is_prior: bool) -> "xr.DataTree":
+    from arviz_base import from_dict
+
+    named = variables(problem, draws)
+    posterior = {name: draws.by_chain(variable.values) for name, variable in named.items()}
+    rows = problem.observed.rows
+    observed = {"y": rows.y, **rows.extras}
+    if (rows.count != 1).any():
+        observed["count"] = rows.count
+    groups = {"posterior": posterior, "observed_data": observed}
+    if is_prior:
+        groups["prior"] = posterior
+    if draws.stats:
+        groups["sample_stats"] = {name: draws.by_chain(x) for name, x in draws.stats.items()}
+    index = problem.observed.index
+    coords = {dim: labels for v in named.values() for dim, labels in v.coords.items()}
+    coords["row"] = axis(index)
+    dims = {name: list(variable.coords) for name, variable in named.items()}
+    dims |= {name: ["row"] for name in observed}
+    return from_dict(groups, coords=coords, dims=dims, check_conventions=False)

@@ -1,0 +1,93 @@
+"""Leave-one-out cross-validation, and comparison of fits by it."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymix_stan import predict, report
+from pymix_stan.posterior import Posterior
+from pymix_stan.rows import Rows
+
+# For the pointwise score, Pareto k and the effective number of parameters. The smoothing of the
+# largest weights makes all three slightly rough, and k is only read against a threshold.
+_TOLERANCE = np.array([1e-5, 0.2, 1e-5])
+
+
+def loo(posterior: Posterior) -> Any:
+    """ArviZ's result for leaving out one unit; a row with a count stands for that many rows."""
+    import xarray as xr
+    from arviz_stats.base import array_stats
+    from arviz_stats.utils import ELPDData
+
+    draws, observed = posterior.draws, posterior.problem.observed
+
+    def evaluate(rows: Rows) -> np.ndarray:
+        log_lik = predict.log_lik(posterior, rows).T
+        result = np.column_stack([log_lik[:, 0], np.zeros((len(log_lik), 2))])
+        varies = np.isfinite(log_lik).all(axis=1)
+        varies[varies] = np.ptp(log_lik[varies], axis=1) > 1e-12
+        if varies.any():
+            with warnings.catch_warnings(action="ignore"):
+                result[varies] = np.column_stack(array_stats.loo(log_lik[varies, None]))
+        return result
+
+    repeats = observed.rows.unit_count.astype(np.int64)
+    pointwise = predict.by_unit(posterior, observed.rows, evaluate, _TOLERANCE)
+    elpd, pareto_k, n_effective = np.repeat(pointwise, repeats, axis=0).T
+    good_k = min(1 - 1 / np.log10(max(len(draws), 11)), 0.7)
+    if n_unreliable := int(np.sum(pareto_k > good_k)):
+        warnings.warn(
+            f"Leave-one-out is unreliable for {n_unreliable} of {len(elpd)} rows (Pareto k above "
+            f"{good_k:.2f}): each sways the fit, as a cluster of one does. See `pareto_k`.",
+            stacklevel=3,
+        )
+    labels = np.repeat(report.axis(observed.unit_index), repeats)
+    return ELPDData(
+        kind="loo",
+        elpd=float(elpd.sum()),
+        se=float(np.sqrt(len(elpd) * elpd.var())),
+        p=float(n_effective.sum()),
+        n_samples=len(draws),
+        n_data_points=len(elpd),
+        scale="log",
+        warning=n_unreliable > 0,
+        good_k=good_k,
+        elpd_i=xr.DataArray(elpd, {"row": labels}, name="elpd_i"),
+        pareto_k=xr.DataArray(pareto_k, {"row": labels}, name="pareto_k"),
+    )
+
+
+def check_comparable(posteriors: dict[str, Posterior]) -> None:
+    if len(posteriors) < 2:
+        raise ValueError("compare needs at least two fits.")
+
+    def scored(posterior: Posterior) -> list[np.ndarray]:
+        """The values in order, and which of them are scored by a probability, not a density."""
+        components, rows = posterior.problem.components, posterior.problem.observed.rows
+        is_mass = components.discrete | rows.is_interval | np.isin(rows.y, components.atoms)
+        repeats = rows.count.astype(np.int64)
+        return [
+            np.repeat(a, repeats, axis=0)
+            for a in (rows.y, rows.extras.get("upper", rows.y), is_mass)
+        ]
+
+    (first, reference), *others = ((name, scored(each)) for name, each in posteriors.items())
+    for name, (*values, is_mass) in others:
+        if not all(map(np.array_equal, values, reference)):
+            raise ValueError(
+                f"{name!r} and {first!r} were fitted to different data, or rows in a different "
+                "order. Compare fits of the same rows."
+            )
+        if not np.array_equal(is_mass, reference[-1]):
+            raise ValueError(
+                f"{name!r} and {first!r} cannot be compared: one gives a row a probability where "
+                "the other gives it a density. Fit both to Intervals, or give both the PointMass."
+            )
+
+
+def compare(results: dict[str, Any]) -> pd.DataFrame:
+    import arviz_stats
+
+    return arviz_stats.compare(results, round_to="none")

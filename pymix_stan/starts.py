@@ -1,0 +1,268 @@
+"""Find where the posterior's mass lies, by EM from many dispersed starts.
+
+A solution is held as its log terms, shaped (solution, component, unit), so that many climb at
+once and a component with weight 0 is simply absent.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymix_stan.draws import Draws, concatenate, log_terms, normalise
+from pymix_stan.kernels import Components
+from pymix_stan.rows import Rows
+
+PLAUSIBLE = 6.0
+"""Chains start from every solution whose rough log posterior mass is within this of the best."""
+
+_FIRST_STARTS = 8
+_PROPOSALS = 8
+_CYCLES = 25
+_SETTLED = 0.05
+_LADDER = (1, 2, 3, 4, 6, 9, 14, 21, 32, 48, 72)
+_ABSENT = -1e4
+
+
+@dataclass(frozen=True, eq=False)
+class Solutions:
+    """Local maxima, best first. `score` is a rough log posterior mass."""
+
+    draws: Draws
+    share: np.ndarray
+    log_lik: np.ndarray
+    score: np.ndarray
+
+    def take(self, at: np.ndarray | slice) -> "Solutions":
+        return Solutions(self.draws.take(at), self.share[at], self.log_lik[at], self.score[at])
+
+
+def _ranked(found: list[Solutions]) -> Solutions:
+    """Join solutions, best first, keeping one of each that differ only in labels."""
+    arrays = [
+        np.concatenate([getattr(each, name) for each in found])
+        for name in ("share", "log_lik", "score")
+    ]
+    joined = Solutions(concatenate([each.draws for each in found]), *arrays)
+    joined = joined.take(np.argsort(-joined.score, kind="stable"))
+    weights = np.sort(joined.draws.weight, axis=1)
+    same = np.abs(weights[:, None] - weights).max(axis=2) < 0.02
+    same &= np.abs(joined.score[:, None] - joined.score) < 1
+    return joined.take(~np.tril(same, -1).any(axis=1))
+
+
+class Search:
+    """EM on a modest number of rows, such as compressed ones."""
+
+    def __init__(self, components: Components, rows: Rows, rng: np.random.Generator) -> None:
+        self.components, self.rows, self.rng = components, rows, rng
+        self.count = np.asarray(rows.unit_count)
+        points = components.coordinates(rows).T
+        self.points = (rows.sum_by_unit(points) / rows.sum_by_unit(np.ones(len(rows)))).T
+
+    def fixed(self, k: int) -> Solutions:
+        """Solutions with `k` components."""
+        alike = len(self.components.kernels) == 1 and self.rows.unit_label is None
+        n_starts = _FIRST_STARTS * (1 if alike else 2 * min(k, 6))
+        found = _ranked([self.climb(self._seeded([k] * n_starts, k), _CYCLES // 3)])
+        for _ in range(3 * k if k > 1 else 0):
+            best = found.take(slice(1))
+            moved = self._inserted(best, self.rng.integers(k, size=_PROPOSALS))
+            found = _ranked([found, self.climb(moved, _CYCLES // 3)])
+            if found.score[0] < best.score[0] + 1:
+                break
+        return self._polished(found)
+
+    def growing(self, most: int) -> Solutions:
+        """Solutions with as many components as the data support, up to `most`."""
+        known = 0 if self.rows.unit_label is None else int(self.rows.unit_label.max()) + 1
+        top = min(most, max(len(self.count) // 4, 2, known + 1))
+        sizes = sorted({min(max(size, known), top) for size in _LADDER})
+        ladder = self.climb(self._seeded(sizes, sizes[-1]), 2)
+        found = self._with_room(ladder.take(np.argsort(-ladder.score)[:1]), most, known)
+        for _ in range(200):
+            best = found.take(slice(1))
+            present = np.flatnonzero(best.draws.log_weight[0] > _ABSENT)
+            spare = np.setdiff1d(np.arange(best.draws.k), present)[:1]
+            proposals = [best.share, self._inserted(best, np.repeat(spare, _PROPOSALS))]
+            if len(present) > max(known, 1):
+                proposals.append(self._removed(best, present[present >= known]))
+            found = _ranked([found, self.climb(np.concatenate(proposals), _CYCLES // 5)])
+            if found.score[0] < best.score[0] + 1:
+                break
+            found = self._with_room(found.take(slice(1)), most, known)
+        return self._polished(found)
+
+    def without_one(self, draws: Draws, among: np.ndarray) -> float:
+        """The best log-likelihood left when one component of a draw, from `among`, is dropped."""
+        share = log_terms(self.components, draws, self.rows)
+        log_lik = normalise(share) @ self.count
+        start = Solutions(draws, share, log_lik, log_lik)
+        return float(self.climb(self._removed(start, among), _CYCLES).log_lik.max())
+
+    def dispersed(self, found: Solutions, chains: int) -> Draws:
+        """A start for each chain: the plausible solutions in turn, each on reweighted rows."""
+        plausible = np.flatnonzero(found.score >= found.score[0] - PLAUSIBLE)
+        share = found.share[np.resize(plausible, chains)]
+        # A Bayesian bootstrap, with twice the posterior's variance.
+        count = self.rng.gamma(self.count / 2, 2, size=(chains, 1, len(self.count)))
+        return self._maximise(share, None, 0.05 * self.count + 0.95 * count)
+
+    def climb(self, share: np.ndarray, cycles: int) -> Solutions:
+        """Run EM, with Varadhan and Roland's squared extrapolation of the log terms."""
+        draws = self._maximise(share, None, self.count)
+        draws, terms, share, log_lik = self._expect(draws)
+        reach = 2.0
+        for _ in range(cycles):
+            before, first, mass = log_lik, terms, share * self.count
+            draws, second, share, _ = self._step(share, draws)
+            draws, terms, share, log_lik = self._step(share, draws)
+            with np.errstate(invalid="ignore"):
+                slope = np.nan_to_num(second - first, nan=0, posinf=0, neginf=0)
+                bend = np.nan_to_num(terms - second, nan=0, posinf=0, neginf=0) - slope
+            norms = [np.einsum("sku,sku,sku->s", mass, a, a) + 1e-300 for a in (slope, bend)]
+            reach *= 2
+            step = np.clip(np.sqrt(norms[0] / norms[1]), 1, reach)[:, None, None]
+            leap = terms + 2 * (step - 1) * slope + (step**2 - 1) * bend
+            normalise(leap)
+            landed, leap_terms, leap_share, leap_log_lik = self._step(leap, draws)
+            better = leap_log_lik > log_lik
+            pick = np.arange(len(better)) + better * len(better)
+            draws = concatenate([draws, landed]).take(pick)
+            terms[better], share[better] = leap_terms[better], leap_share[better]
+            log_lik = np.where(better, leap_log_lik, log_lik)
+            if np.all(np.abs(log_lik - before) < _SETTLED):
+                break
+        score = log_lik + log_occam(self.components, draws, self.count.sum())
+        return Solutions(draws, share, log_lik, np.nan_to_num(score, nan=-1e300))
+
+    def _polished(self, found: Solutions) -> Solutions:
+        # EM that was cut short can rank a solution too low, the more so the more rows there are.
+        close = found.score >= found.score[0] - 2 * PLAUSIBLE - 1e-3 * self.count.sum()
+        return _ranked([self.climb(found.share[close][:_PROPOSALS], _CYCLES)])
+
+    def _step(
+        self, share: np.ndarray, last: Draws
+    ) -> tuple[Draws, np.ndarray, np.ndarray, np.ndarray]:
+        return self._expect(self._maximise(share, last, self.count))
+
+    def _expect(self, draws: Draws) -> tuple[Draws, np.ndarray, np.ndarray, np.ndarray]:
+        terms = log_terms(self.components, draws, self.rows)
+        share = terms.copy()
+        log_lik = np.maximum(normalise(share), -1e100) @ self.count
+        return draws, terms, np.nan_to_num(share, copy=False), log_lik
+
+    def _maximise(self, share: np.ndarray, last: Draws | None, count: np.ndarray) -> Draws:
+        taken = share * count
+        sizes = taken.sum(axis=2)
+        if self.rows.subject is not None:
+            taken = taken[..., self.rows.subject] * self.rows.count
+        parameters = self.components.estimate(self.rows, taken, last and last.parameters)
+        with np.errstate(divide="ignore"):
+            log_weight = np.log(sizes / sizes.sum(axis=1, keepdims=True))
+        return Draws(log_weight, parameters)
+
+    def _seeded(self, sizes: list[int], k: int) -> np.ndarray:
+        """Shares from k-means++, with `sizes[s]` of the `k` components present in solution s."""
+        n_starts, n_units = len(sizes), len(self.count)
+        distance = np.full((n_starts, k, n_units), np.inf)
+        nearest = np.ones((n_starts, n_units))
+        for component in range(k):
+            # Of a few candidates, take the one that brings the rows nearest.
+            seeds = self._choose(np.repeat(nearest * self.count + 1e-300, 3, axis=0))
+            trial = self._distances(seeds).reshape(n_starts, 3, n_units)
+            reached = np.minimum(trial, nearest[:, None]) if component else trial
+            best = np.argmin(reached @ self.count, axis=1) * (np.arange(n_starts) % 2 | (k > 8))
+            distance[:, component] = trial[np.arange(n_starts), best]
+            nearest = reached[np.arange(n_starts), best]
+        present = np.arange(k) < np.array(sizes)[:, None]
+        distance[~present] = np.inf
+        share = (distance <= distance.min(axis=1, keepdims=True)) + 1e-100 * present[..., None]
+        if len(self.components.kernels) > 1:
+            # Unlike kernels may overlap wholly, and any of them may be the one that is far out.
+            blend = self.rng.choice([1e-3, 0.3], size=(n_starts, 1, 1))
+            order = self.rng.permuted(np.tile(np.arange(k), (n_starts, 1)), axis=1)
+            share = np.take_along_axis(share, order[..., None], axis=1) + blend
+        return share / share.sum(axis=1, keepdims=True)
+
+    def _inserted(self, best: Solutions, slots: np.ndarray) -> np.ndarray:
+        """Shares in which each of `slots` is emptied, then takes the rows around some unit.
+
+        A unit near the edge of its component splits it by location and one near the middle by
+        spread; a small part picks up a rare cluster or an outlier.
+        """
+        if not len(slots):
+            return best.share[:0]
+        share = self._removed(best, slots, every=True)
+        each = np.arange(len(slots))
+        terms = log_terms(self.components, best.draws, self.rows)
+        misfit = -normalise(terms)[0] / self.rows.sum_by_unit(np.ones(len(self.rows)))
+        odds = np.where(each[:, None] % 2, self.count, np.exp(misfit - misfit.max()) * self.count)
+        seeds = self._choose(odds)
+        seeds[0] = np.argmax(misfit)
+        owned = share[each, share[each, :, seeds].argmax(axis=1)]
+        order = np.argsort(self._distances(seeds), axis=1)
+        mass = np.take_along_axis(owned * self.count, order, axis=1)
+        part = np.resize([0.0, 0.5, 0.03, 0.5, 0.15, 0.5, 0.01, 0.15], len(slots))[:, None]
+        near = np.empty(owned.shape, bool)
+        within = np.cumsum(mass, axis=1) - mass <= part * mass.sum(axis=1, keepdims=True)
+        np.put_along_axis(near, order, within, axis=1)
+        moved = np.where(near, 0.99 * owned, 0)
+        share *= 1 - moved[:, None]
+        share[each, slots] = moved + 1e-100
+        return share
+
+    def _removed(self, best: Solutions, slots: np.ndarray, every: bool = False) -> np.ndarray:
+        """Shares in which each of `slots`, or of the few that matter least, is emptied."""
+        terms = log_terms(self.components, best.draws, self.rows)
+        if not every:
+            with np.errstate(divide="ignore"):
+                kept = np.log1p(-np.minimum(best.share[0, slots], 1 - 1e-12)) @ self.count
+                kept -= np.log1p(-np.minimum(best.draws.weight[0, slots], 0.999)) * self.count.sum()
+            slots = slots[np.argsort(-kept)[: _PROPOSALS // 2]]
+        share = np.repeat(terms, len(slots), axis=0)
+        share[np.arange(len(slots)), slots] = -np.inf
+        normalise(share)
+        return np.nan_to_num(share)
+
+    def _with_room(self, best: Solutions, most: int, known: int) -> Solutions:
+        """One solution with its absent components dropped, but for one spare."""
+        sizes = best.share[0] @ self.count
+        keep = (sizes > 0.5) | (np.arange(len(sizes)) < known)
+        share = np.pad(best.share[:, keep], ((0, 0), (0, int(keep.sum() < most)), (0, 0)))
+        return self.climb(share / np.maximum(share.sum(axis=1, keepdims=True), 1e-300), 0)
+
+    def _choose(self, odds: np.ndarray) -> np.ndarray:
+        ends = np.cumsum(odds, axis=1)
+        return (ends < self.rng.random((len(ends), 1)) * ends[:, -1:]).sum(axis=1)
+
+    def _distances(self, units: np.ndarray) -> np.ndarray:
+        return np.square(self.points - self.points[units, None]).sum(axis=2)
+
+
+def log_occam(components: Components, draws: Draws, n_units: float) -> np.ndarray:
+    """What to add to the log-likelihood for the rough log posterior mass of a draw's mode."""
+    sizes = draws.weight * n_units
+    for_weights = -0.5 * np.log1p(sizes).sum(axis=1)
+    return components.log_occam(draws.parameters, sizes) + for_weights
+
+
+def completed(
+    components: Components, starts: Draws, k: int, n_units: float, rng: np.random.Generator
+) -> Draws:
+    """Give starts `k` components, with the empty ones drawn from the prior at a small weight."""
+    common = dict(starts.common)
+    sizes = starts.weight * n_units
+    if components.rate_priors and "precision_rate" not in common:
+        common["precision_rate"] = components.precision_rate(starts.parameters, sizes)
+    fresh, _ = components.sample_prior(rng, len(starts), k, common.get("precision_rate"))
+    empty = np.pad(sizes < 0.1, ((0, 0), (0, k - starts.k)), constant_values=True)
+    for name, values in starts.parameters.items():
+        sharing = components.sharing(name, k)
+        kept = ~empty[:, : starts.k] | sharing[: starts.k]
+        fresh[name][:, : starts.k][kept] = values[kept]
+        fresh[name][:, sharing] = fresh[name][:, [sharing.argmax()]]
+    weight = np.pad(starts.weight, ((0, 0), (0, k - starts.k)))
+    # Halving weights look like a draw of the sticks that no row has reached.
+    weight = np.where(empty, 0.3 * 0.5 ** np.minimum(empty.cumsum(axis=1), 500) / n_units, weight)
+    log_weight = np.log(weight / weight.sum(axis=1, keepdims=True))
+    return replace(starts, log_weight=log_weight, parameters=fresh, common=common, stats={})
