@@ -17,15 +17,16 @@ def default_prior(y: np.ndarray) -> dict[str, float]:
     weights ~ Dirichlet(dirichlet), or a DP with alpha ~ Gamma(alpha_shape, alpha_rate).
     """
     low, high = float(y.min()), float(y.max())
+    mean = float(y.mean())
     return {
-        "mu_mean": (low + high) / 2,
-        "mu_sd": high - low,
+        "mu_mean": mean,
+        "mu_sd": max(float(y.std()), (high - mean) / 3, (mean - low) / 3),
         "precision_shape": 2.0,
         "b_shape": 0.2,
         "b_rate": 10 / (high - low) ** 2,
         "dirichlet": 1.0,
-        "alpha_shape": 2.0,
-        "alpha_rate": 2.0,
+        "alpha_shape": 4.0,
+        "alpha_rate": 4.0,
     }
 
 

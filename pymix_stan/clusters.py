@@ -29,9 +29,7 @@ def count_by_draw(posterior: Posterior) -> np.ndarray:
     held = np.zeros(draws.log_weight.shape, bool)
     for chunk in posterior.problem.compressed.chunks(chunk_size(draws)):
         odds = predict.shares(posterior, chunk).transpose(0, 2, 1)
-        # Compressed rows have fractional counts, which are rounded up or down at random.
-        copies = (chunk.unit_count + rng.random(odds.shape[:2])).astype(np.int64)
-        held |= rng.multinomial(copies, odds * (1 - 1e-12)).any(axis=1)
+        held |= rng.multinomial(chunk.unit_count.astype(np.int64), odds * (1 - 1e-12)).any(axis=1)
     return held.sum(axis=1)
 
 
@@ -209,6 +207,13 @@ class Clustering:
         """The probability that each unit's component is not one of its cluster's."""
         membership = self.membership(self.posterior.problem.observed.rows)
         return 1 - membership[np.arange(len(membership)), self.labels]
+
+    def panel_similarity(self) -> tuple[np.ndarray, np.ndarray]:
+        """The similarity of the panel's units in order of cluster, and those units."""
+        units, labels, _ = self._estimate
+        panel = self._panel[0]
+        order = np.argsort(self._number[labels][np.searchsorted(units, panel)], kind="stable")
+        return partition.similarity(self.allocations[:, order]), panel[order]
 
     def credible_ball(self, prob: float) -> tuple[partition.CredibleBall, np.ndarray]:
         """The ball around the partition, and the user's unit behind each entry of its bounds."""

@@ -5,6 +5,8 @@ their own distribution. A rule of m points sums every polynomial of degree 2m - 
 within a bin a mixture's log density is very nearly one.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from pymix_stan.draws import Draws, total_log_lik
@@ -13,7 +15,6 @@ from pymix_stan.kernels.components import AXES, INVERSE_AXES
 from pymix_stan.rows import Rows, stack
 
 POINTS = 5
-FIRST_BINS = 32
 TOLERANCE = 0.01
 """The largest standard deviation over draws of the error in the log-likelihood.
 
@@ -22,12 +23,13 @@ the Monte Carlo error at an effective sample size of 400.
 """
 
 _CHECKED_DRAWS = 8
-_BLOCK = 1 << 16
+
+Rule = tuple[np.ndarray, np.ndarray]
 
 
-def compress(components: Components, rows: Rows, bins: int = FIRST_BINS) -> Rows:
+def compress(components: Components, rows: Rows, bins: int) -> Rows:
     """Compress distinct rows; they are returned as they are where that would gain little."""
-    most = 1.5 * bins * POINTS
+    most = 1.2 * bins * POINTS
     if len(rows) <= most:
         return rows
     pieces, kept = [], []
@@ -55,17 +57,28 @@ def error(components: Components, draws: Draws, rows: Rows, compressed: Rows) ->
     return float(np.std(difference, ddof=len(some) > 1))
 
 
-def quadrature(values: np.ndarray, count: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights that stand for sorted, distinct values with these counts."""
-    edges = _edges(values, bins)
-    nodes, weights = [], []
-    for first, last in zip(edges[:-1], edges[1:], strict=True):
-        x, w = values[first:last], count[first:last]
-        if last - first > POINTS:
-            x, w = _gauss_rule(x, w)
-        nodes.append(x)
-        weights.append(w)
+def quadrature(values: np.ndarray, count: np.ndarray, bins: int) -> Rule:
+    """Nodes and whole weights that stand for sorted, distinct values with these counts."""
+    return _joined([_rule(values[a:b], count[a:b]) for a, b in pairwise(_edges(values, bins))])
+
+
+def _joined(rules: list[Rule]) -> Rule:
+    nodes, weights = zip(*rules, strict=True)
     return np.concatenate(nodes), np.concatenate(weights)
+
+
+def _rule(values: np.ndarray, count: np.ndarray) -> Rule:
+    """The rule of one bin, or of its halves where the bin is too clumped or sparse for one."""
+    if len(values) <= POINTS + 2:
+        return values, count
+    half = (values[-1] - values[0]) / 2
+    middle = values[0] + half
+    rule = _gauss_rule((values - middle) / half, count)
+    rule = rule and _with_whole_weights(*rule)
+    if rule:
+        return np.clip(middle + half * rule[0], values[0], values[-1]), rule[1]
+    cut = min(int(np.searchsorted(values, middle, "right")), len(values) - 1)
+    return _joined([_rule(values[:cut], count[:cut]), _rule(values[cut:], count[cut:])])
 
 
 def _edges(values: np.ndarray, bins: int) -> np.ndarray:
@@ -88,37 +101,40 @@ def _edges(values: np.ndarray, bins: int) -> np.ndarray:
     return np.unique(edges)
 
 
-def _gauss_rule(values: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Golub and Welsch's rule, from the recurrence of the bin's orthogonal polynomials."""
-    if len(values) > _BLOCK:
-        # Rules of parts keep the moments of the whole, and parts fit in the cache.
-        parts = [
-            _gauss_rule(x, w)
-            for x, w in zip(
-                *(np.array_split(a, len(values) // _BLOCK + 1) for a in (values, count)),
-                strict=True,
-            )
-        ]
-        values, count = (np.concatenate(part) for part in zip(*parts, strict=True))
-    half = (values[-1] - values[0]) / 2
-    middle = values[0] + half
-    x = (values - middle) / half
+def _gauss_rule(x: np.ndarray, count: np.ndarray) -> Rule | None:
+    """Golub and Welsch's rule on [-1, 1], from the recurrence of the orthogonal polynomials."""
     total = count.sum()
-    current, previous = np.sqrt(count / total), 0.0
+    current, previous = np.sqrt(count / total), np.zeros(())
     jacobi = np.zeros((POINTS, POINTS))
     for j in range(POINTS):
         following = x * current
         jacobi[j, j] = following @ current
         if j + 1 < POINTS:
             following -= jacobi[j, j] * current + previous
-            norm = np.sqrt(following @ following)
+            jacobi[j + 1, j] = norm = np.sqrt(following @ following)
             if norm < 1e-7:
-                # The bin is j + 1 clumps too tight for the recurrence to see into, so halve it.
-                cut = np.searchsorted(values, middle, "right")
-                halves = [(values[at], count[at]) for at in (slice(cut), slice(cut, None))]
-                rules = [_gauss_rule(*h) if len(h[0]) > POINTS else h for h in halves]
-                return np.concatenate([r[0] for r in rules]), np.concatenate([r[1] for r in rules])
-            jacobi[j + 1, j] = norm
+                return None
             current, previous = following / norm, norm * current
     nodes, vectors = np.linalg.eigh(jacobi)
-    return np.clip(middle + half * nodes, values[0], values[-1]), total * vectors[0] ** 2
+    return nodes, total * vectors[0] ** 2
+
+
+def _with_whole_weights(nodes: np.ndarray, weights: np.ndarray) -> Rule | None:
+    """Round the weights, so that nodes can be dealt out as rows, and move the nodes to make up.
+
+    The first `POINTS` moments stay exact, and the higher ones very nearly so.
+    """
+    whole = np.diff(np.round(np.cumsum(weights)), prepend=0)
+    if whole.min() < 1:
+        return None
+    degrees = np.arange(1, POINTS + 1)[:, None]
+    moments = nodes**degrees @ weights
+    for _ in range(8):
+        powers = nodes ** (degrees - 1)
+        miss = (powers * nodes) @ whole - moments
+        if np.abs(miss).max() < 1e-7:
+            return (nodes, whole) if np.abs(nodes).max() <= 1 + 1e-9 else None
+        if np.abs(nodes).max() > 2 or np.diff(nodes).min() < 1e-6:
+            break
+        nodes = nodes - np.linalg.solve(degrees * powers * whole, miss)
+    return None

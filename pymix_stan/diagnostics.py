@@ -12,6 +12,7 @@ from pymix_stan.starts import Search, log_occam
 MOST_R_HAT = 1.01
 LEAST_ESS = 400
 MOST_LOST_CLUSTERS = 0.02
+"""A truncation may lose this many clusters on average, or half a percent of them."""
 NEGLIGIBLE_MODE = 12.0
 """A chain this many log units of posterior mass below the best is in a mode that does not count."""
 
@@ -72,6 +73,10 @@ class Mixing:
         return self.r_hat <= MOST_R_HAT and self.ess >= LEAST_ESS
 
 
+def expected_clusters(weight: np.ndarray, n_units: float) -> np.ndarray:
+    return -np.expm1(-n_units * weight).sum(axis=1)
+
+
 def label_free(posterior: Posterior) -> dict[str, np.ndarray]:
     """Quantities whose draws mean the same however the components are numbered."""
     draws, problem = posterior.draws, posterior.problem
@@ -80,7 +85,7 @@ def label_free(posterior: Posterior) -> dict[str, np.ndarray]:
     quantities = {f"the density at probe {i + 1}": values for i, values in enumerate(at_probes)}
     quantities["the log-likelihood"] = draws.stats["log_lik"]
     if problem.weights.clusters_unknown:
-        expected = -np.expm1(-problem.observed.n_units * draws.weight).sum(axis=1)
+        expected = expected_clusters(draws.weight, problem.observed.n_units)
         quantities["the number of clusters"] = draws.stats.get("n_clusters", expected)
     return quantities
 
@@ -126,14 +131,16 @@ def negligible_chains(posterior: Posterior) -> np.ndarray:
 
 
 def lost_clusters(log_weight: np.ndarray, n_units: float) -> float:
-    """About how many clusters the truncation merges: the rows beyond one in the last component."""
+    """About how many more clusters the rows in the last component would form if they could."""
     expected = n_units * np.exp(log_weight)
-    return float(np.mean(expected + np.expm1(-expected)))
+    return float(np.mean(np.log1p(expected + np.expm1(-expected))))
 
 
 def is_cut_short(posterior: Posterior) -> bool:
-    lost = lost_clusters(posterior.draws.log_weight[:, -1], posterior.problem.observed.n_units)
-    return lost > MOST_LOST_CLUSTERS
+    draws, n_units = posterior.draws, posterior.problem.observed.n_units
+    n_clusters = expected_clusters(draws.weight, n_units).mean()
+    allowed = max(MOST_LOST_CLUSTERS, 0.005 * n_clusters)
+    return lost_clusters(draws.log_weight[:, -1], n_units) > allowed
 
 
 def unidentified(posterior: Posterior) -> list[str]:

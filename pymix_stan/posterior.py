@@ -20,6 +20,8 @@ class Problem:
     components: Components
     weights: WeightPrior
     observed: Observations
+    bins: int = 64
+    """How finely the rows are compressed."""
 
     @cached_property
     def rows(self) -> Rows:
@@ -28,7 +30,7 @@ class Problem:
 
     @cached_property
     def compressed(self) -> Rows:
-        return compress(self.components, self.rows)
+        return compress(self.components, self.rows, self.bins)
 
     @cached_property
     def sketch(self) -> Rows:

@@ -21,7 +21,7 @@ class Rows:
     y : ndarray
         The value, or the lower end of an interval.
     count : ndarray
-        How many rows this one stands for. It is fractional after compression.
+        How many rows this one stands for.
     extras : dict of ndarray
         Whichever of ``upper`` (an interval's other end), ``size`` (trials or exposure), ``se``,
         ``label`` and ``subject`` (numbered from 0) were given.

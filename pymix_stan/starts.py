@@ -10,6 +10,7 @@ import numpy as np
 
 from pymix_stan.draws import Draws, concatenate, log_terms, normalise
 from pymix_stan.kernels import Components
+from pymix_stan.kernels.moments import MomentMatcher
 from pymix_stan.rows import Rows
 
 PLAUSIBLE = 6.0
@@ -20,6 +21,7 @@ _PROPOSALS = 8
 _CYCLES = 25
 _SETTLED = 0.05
 _LADDER = (1, 2, 3, 4, 6, 9, 14, 21, 32, 48, 72)
+_LADDER_ROWS = 5000
 _ABSENT = -1e4
 
 
@@ -56,6 +58,7 @@ class Search:
     def __init__(self, components: Components, rows: Rows, rng: np.random.Generator) -> None:
         self.components, self.rows, self.rng = components, rows, rng
         self.count = np.asarray(rows.unit_count)
+        self.estimate = MomentMatcher(components, rows)
         points = components.coordinates(rows).T
         self.points = (rows.sum_by_unit(points) / rows.sum_by_unit(np.ones(len(rows)))).T
 
@@ -78,7 +81,10 @@ class Search:
         top = min(most, max(len(self.count) // 4, 2, known + 1))
         sizes = sorted({min(max(size, known), top) for size in _LADDER})
         ladder = self.climb(self._seeded(sizes, sizes[-1]), 2)
-        found = self._with_room(ladder.take(np.argsort(-ladder.score)[:1]), most, known)
+        # With very many rows, EM this brief always favours the most components.
+        temper = 1 - min(1, _LADDER_ROWS / self.count.sum())
+        rung = np.argsort(temper * ladder.log_lik - ladder.score)[:1]
+        found = self._with_room(ladder.take(rung), most, known)
         for _ in range(200):
             best = found.take(slice(1))
             present = np.flatnonzero(best.draws.log_weight[0] > _ABSENT)
@@ -156,7 +162,7 @@ class Search:
         sizes = taken.sum(axis=2)
         if self.rows.subject is not None:
             taken = taken[..., self.rows.subject] * self.rows.count
-        parameters = self.components.estimate(self.rows, taken, last and last.parameters)
+        parameters = self.estimate(taken, last.parameters if last else None)
         with np.errstate(divide="ignore"):
             log_weight = np.log(sizes / sizes.sum(axis=1, keepdims=True))
         return Draws(log_weight, parameters)

@@ -13,7 +13,7 @@
 // `parameters`, so one iteration of fixed_param holds all its draws.
 //
 // From a CmdStan folder, with this folder at DIR:
-//   make STANCFLAGS="--O1 --include-paths=DIR" DIR/gibbs_mixture
+//   make STANCFLAGS="--include-paths=DIR" DIR/gibbs_mixture
 //   DIR/gibbs_mixture sample algorithm=fixed_param num_samples=1 \
 //     data file=DIR/data/gibbs_mixture.json
 functions {
@@ -26,62 +26,13 @@ functions {
   #include functions/labels.stanfunctions
   #include functions/mixture.stanfunctions
   #include functions/sticks.stanfunctions
-  #include functions/allocation.stanfunctions
   #include functions/stick_updates.stanfunctions
+  #include functions/allocation.stanfunctions
+  #include functions/moments.stanfunctions
+  #include functions/pair_moves.stanfunctions
+  #include functions/tail_moves.stanfunctions
   #include functions/parameter_updates.stanfunctions
   #include functions/label_swaps.stanfunctions
-  #include functions/no_inlining.stanfunctions
-  void log_terms() {
-    
-  }
-  void allocate_rng() {
-    
-  }
-  void update_theta_rng() {
-    
-  }
-  void conjugate_rng() {
-    
-  }
-  void slice_rng() {
-    
-  }
-  void slice_on_rows_rng() {
-    
-  }
-  void within_limits_rng() {
-    
-  }
-  void sd_above_rng() {
-    
-  }
-  void log_of_gamma_rng() {
-    
-  }
-  void accept_rng() {
-    
-  }
-  void log_weights_rng() {
-    
-  }
-  void log_label_probability() {
-    
-  }
-  void raw_alpha_rng() {
-    
-  }
-  void swap_neighbours_rng() {
-    
-  }
-  void swap_pairs_rng() {
-    
-  }
-  void n_components_rng() {
-    
-  }
-  void log_precision_rate_rng() {
-    
-  }
 }
 data {
   int<lower=0> n_options;
@@ -105,6 +56,7 @@ data {
   int<lower=0> n_warmup; // sweeps before the first draw
   int<lower=1> n_draws;
   int<lower=1> thin; // sweeps per draw
+  int<lower=0> n_moves; // Metropolis moves per sweep, for large or overlapping clusters
   
   #include blocks/optional_data.stanpart
 }
@@ -121,13 +73,22 @@ transformed data {
   int learn_alpha = alpha_prior[1] != FIXED();
   vector[5] learned_alpha_prior = positive_prior(alpha_prior, alpha_bounds);
   
-  for (copies in unit_count) {
-    if (copies < 0 || copies != floor(copies)) {
-      fatal_error("the Gibbs sampler needs counts that are whole numbers from 0");
+  // A negative count truncates the mixture. The rows that fell outside are drawn in each sweep.
+  array[U] int is_unseen;
+  for (u in 1 : U) {
+    is_unseen[u] = unit_count[u] < 0;
+    if (unit_count[u] != floor(unit_count[u]) || (is_unseen[u] && size(subject) > 0)) {
+      fatal_error("the Gibbs sampler needs whole counts, and cannot truncate subjects");
+    }
+    if (is_unseen[u]) {
+      is_interval[u] = -1;
     }
   }
-  array[U] int copies = to_int(to_array_1d(unit_count));
-  array[N * (sum(is_interval) > 0)] int interval_flags = is_interval[1 : N * (sum(is_interval) > 0)];
+  array[sum(is_unseen)] int unseen = which(is_unseen);
+  row_vector[U] is_seen = 1 - to_row_vector(is_unseen);
+  array[size(which(is_interval)) > 0 ? N : 0] int interval_flags = is_interval[1 : size
+                                                                    (which
+                                                                    (is_interval)) > 0 ? N : 0];
   
   array[K] int pinned = rep_array(0, K);
   for (known in label) {
@@ -176,6 +137,14 @@ transformed data {
   }
   array[sum(is_hierarchical)] int hierarchical_slots = which(is_hierarchical);
   array[K] int swap_class = swap_classes(kernel, slot, is_shared, fixed, pinned);
+  array[P] int is_own;
+  for (j in 1 : P) {
+    is_own[j] = slot[1, j] > 0 && !is_shared[slot[1, j]];
+  }
+  int n_moments = n_free_moments(kernel[1], is_own);
+  int moves_pairs = n_moves > 0 && n_kernels == 1 && size(label) == 0 && n_free > 0;
+  int moves_tail = n_moves > 1 && K > 1 && rows(stick_shapes) == 0 && !random_k;
+  real usual_size = size(row_size) > 0 ? mean(row_size) : 1;
   array[n_kernels] matrix[4, N] stats_by_column;
   for (b in 1 : n_kernels) {
     stats_by_column[b] = stats[b]';
@@ -202,37 +171,55 @@ generated quantities {
     real free_alpha = sum(raw_alpha);
     real concentration = learn_alpha ? constrain(free_alpha, learned_alpha_prior) : alpha_prior[2];
     int active = K;
+    array[U] int copies = to_int(to_array_1d(unit_count));
     for (sweep in 1 : n_warmup + n_draws * thin) {
-      matrix[U, active] unit_taken;
-      real log_lik;
-      if (size(special) == 0 && n_kernels == 1) {
-        (unit_taken, log_lik) = allocate_rng(
-                                             log_terms(kernel[1], stats[1], centre[1],
-                                                       atoms[1 : active], log_weight[1 : active]),
-                                             unit_count, copies);
-      } else {
-        (unit_taken, log_lik) = allocate_rng(
-                                             unit_terms(
-                                                        row_terms(kernel, stats, centre, intervals,
-                                                                  interval_flags,
-                                                                  atoms[1 : active],
-                                                                  log_weight[1 : active]),
-                                                        log_weight[1 : active], subject, row_count,
-                                                        label),
-                                             unit_count, copies);
+      matrix[active - 1, 4] sticks = shapes[K - active + 1 : K - 1];
+      matrix[U, active] terms = all_terms(kernel, stats, centre, intervals, interval_flags,
+                                          subject, row_count, label, atoms[1 : active],
+                                          log_weight[1 : active]);
+      matrix[U, active] odds = exp(terms);
+      int shifts = needs_shift(odds, unseen);
+      vector[U * shifts] shift;
+      if (shifts) {
+        shift = sum_out_label(terms) .* is_seen';
+        odds = scaled_odds(terms, shift);
       }
+      if (moves_pairs && active > 1) {
+        vector[active] moved_weight;
+        (atoms[1 : active], moved_weight, odds) = pair_moves_rng(n_moves, n_moments,
+                                                                 neighbour_swaps,
+                                                                 atoms[1 : active],
+                                                                 exp(log_weight[1 : active]), odds,
+                                                                 shift, sticks, concentration,
+                                                                 kernel_prior, exp
+                                                                 (log_rate), usual_size, kernel,
+                                                                 centre, stats, intervals,
+                                                                 interval_flags, subject,
+                                                                 row_count, unit_count, unseen);
+        log_weight[1 : active] = log(moved_weight);
+      }
+      if (moves_tail) {
+        vector[K] factor;
+        (factor, free_alpha) = tail_moves_rng(n_moves %/% 2, exp(log_weight), odds, free_alpha,
+                                              learned_alpha_prior, unit_count, unseen);
+        concentration = learn_alpha ? constrain(free_alpha, learned_alpha_prior) : concentration;
+        log_weight += log(factor);
+        odds = diag_post_multiply(odds, factor);
+      }
+      for (u in unseen) {
+        copies[u] = unseen_rng(unit_count[u], sum(odds[u]));
+      }
+      matrix[U, active] unit_taken = allocate_rng(odds, copies);
       vector[active] n = (rep_row_vector(1, U) * unit_taken)';
-      int occupied = 0;
-      for (k in 1 : active) {
-        occupied += n[k] > 0;
-      }
+      int occupied = count_positive(n);
       
       if (sweep > n_warmup && (sweep - n_warmup) % thin == 0) {
         int draw = (sweep - n_warmup) %/% thin;
         weight[draw, 1 : active] = exp(log_weight[1 : active])';
         theta[draw] = atoms;
-        n_clusters[draw] = occupied;
-        total_log_lik[draw] = log_lik;
+        n_clusters[draw] = count_positive((is_seen * unit_taken)');
+        total_log_lik[draw] = scaled_log_lik(odds * rep_vector(1, active), unit_count, unseen)
+                              + (shifts ? dot_product(unit_count, shift) : 0);
         if (learn_alpha) {
           alpha[draw] = concentration;
         }
@@ -290,7 +277,8 @@ generated quantities {
         sizes = sizes[source];
       }
       
-      if (learn_alpha) {
+      // Its step is dear, and every other sweep is enough for alpha to keep up with the labels.
+      if (learn_alpha && sweep % 2) {
         free_alpha = raw_alpha_rng(free_alpha, learned_alpha_prior, sizes[1 : active],
                                    shapes[K - active + 1 : K - 1], occupied);
         concentration = constrain(free_alpha, learned_alpha_prior);

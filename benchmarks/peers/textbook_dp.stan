@@ -8,8 +8,9 @@ data {
   vector[N] y;
 }
 transformed data {
-  real midrange = (min(y) + max(y)) / 2;
+  real centre = mean(y);
   real range = max(y) - min(y);
+  real reach = fmax(sd(y), fmax(max(y) - centre, centre - min(y)) / 3);
 }
 parameters {
   real<lower=0> alpha;
@@ -24,9 +25,9 @@ transformed parameters {
 }
 model {
   vector[K] log_weight = log(weight);
-  alpha ~ gamma(2, 2);
+  alpha ~ gamma(4, 4);
   stick ~ beta(1, alpha);
-  mu ~ normal(midrange, range);
+  mu ~ normal(centre, reach);
   b ~ gamma(0.2, 10 / square(range));
   // A gamma prior on the precision, with the Jacobian for sigma.
   target += gamma_lpdf(inv_square(sigma) | 2, b) - 3 * sum(log(sigma));

@@ -28,7 +28,6 @@ from pymix_stan.backend.toolchain import (
     writing_to_cache,
 )
 
-_STANC_FLAGS = ("--O1",)
 _NATIVE = "-march=native -mtune=native" if platform.machine() == "x86_64" else "-mcpu=native"
 # Eigen aligns memory to suit the instruction set, so main.o must be built with these flags too.
 _MAKE_FLAGS = (f"CXXFLAGS_OPTIM={_NATIVE} -fno-stack-protector", "PRECOMPILED_HEADERS=false")
@@ -86,7 +85,13 @@ def _executables(files: Sequence[Path], toolchain: Toolchain) -> list[Path]:
 
 
 def _executable_name(file: Path) -> str:
-    return f"{_plain_name(file)}-{_digest(flatten(file), *_STANC_FLAGS, *_range_flags())}"
+    source = flatten(file)
+    return f"{_plain_name(file)}-{_digest(source, *_stanc_flags(source), *_range_flags())}"
+
+
+def _stanc_flags(source: str) -> tuple[str, ...]:
+    # --O1 speeds up gradients. Where there is no model block it only inlines, to no gain.
+    return ("--O1",) if re.search(r"^\s*model\s*{", source, re.MULTILINE) else ()
 
 
 def _plain_name(file: Path) -> str:
@@ -191,7 +196,7 @@ def _claimed(target: Path) -> Iterator[Path]:
 def _translate(file: Path, target: Path, folder: Path) -> bool:
     """Write the C++ for `file`, and say whether the source is still that of `target`."""
     names = (f"--name=stan_{_plain_name(file)}", f"--filename-in-msg={file.name}")
-    stanc(*_STANC_FLAGS, *names, f"--o={folder / 'model.hpp'}", file)
+    stanc(*_stanc_flags(flatten(file)), *names, f"--o={folder / 'model.hpp'}", file)
     return _executable_name(file) == target.name
 
 

@@ -24,18 +24,18 @@ from pymix_stan.rows import Rows
 Parameters = dict[str, np.ndarray]
 
 AXES = {"linear": np.asarray, "log": np.log, "logit": lambda y: np.log(y) - np.log1p(-y)}
-_FEW_ROWS = 3.0
+INVERSE_AXES = {"linear": np.asarray, "log": np.exp, "logit": lambda x: scipy.special.expit(x)}
 
 
-def _spread(kernel: Kernel, rows: Rows) -> Spread:
+def _spread(kernel: Kernel, rows: Rows, truncated: bool) -> Spread:
     """The spread of distinct, sorted rows that `kernel` could have given."""
     if kernel.discrete:
         rates = kernel.values(rows)
-        return Spread(float(rates.min()), float(rates.max()), 0.0)
+        return Spread(float(rates.min()), float(rates.max()))
     if kernel.axis == "log" and rows.points.min() <= 0:
         rows = rows.take(rows.points > 0)
     if not len(rows):
-        return Spread(0.0, 0.0, 0.0)
+        return Spread(0.0, 0.0)
     exact = rows.take(~rows.is_interval) if rows.is_interval.any() else rows
     narrowest = least_sd(*resolution(exact.y, exact.count)) if len(exact) else 0.0
     if not len(exact):
@@ -46,7 +46,13 @@ def _spread(kernel: Kernel, rows: Rows) -> Spread:
     # Where the scale stretches, the limit is the loosest that any row needs.
     stretch = {"linear": 1.0, "log": 1 / max(ends[1], 1e-300), "logit": 4.0}[kernel.axis]
     low, high = AXES[kernel.axis](ends).tolist()
-    return Spread(low, high, float(narrowest * stretch))
+    values = AXES[kernel.axis](rows.points)
+    mean = float(np.average(values, weights=rows.count))
+    sd = math.sqrt(np.average((values - mean) ** 2, weights=rows.count))
+    reach = max(sd, (high - mean) / 3, (mean - low) / 3) or abs(mean) or 1.0
+    # Components can lie beyond data that were cut off.
+    is_cut = truncated or np.isinf([rows.y, rows.extras.get("upper", rows.y)]).any()
+    return Spread(low, high, float(narrowest * stretch), mean, reach * (3 if is_cut else 1))
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ class Components:
 
     kernels: tuple[Kernel, ...]
 
-    def with_defaults(self, rows: Rows) -> "Components":
+    def with_defaults(self, rows: Rows, truncated: bool) -> "Components":
         """Fill in the priors that were left out, from distinct rows in sorted order."""
         filled = []
         for kernel in self.kernels:
@@ -65,7 +71,7 @@ class Components:
                 # One precision rate cannot serve y and log y at once.
                 kernel = replace(kernel, sigma=priors.LogNormal(math.log(0.5), 1.5))
             is_open = any(getattr(kernel, name) is None for name in kernel.domains)
-            filled.append(kernel.with_defaults(_spread(kernel, own)) if is_open else kernel)
+            filled.append(kernel.with_defaults(_spread(kernel, own, truncated)) if is_open else kernel)
         return Components(tuple(filled))
 
     @property
@@ -174,45 +180,12 @@ class Components:
                 pieces.append(piece)
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
 
-    def _blank(self, shape: tuple[int, ...]) -> Parameters:
+    def blank(self, shape: tuple[int, ...]) -> Parameters:
         """Parameters with the fixed values filled in."""
         parameters = {name: np.full(shape, np.nan) for name in self.names}
         for kernel, at in self.blocks():
             for name in kernel.domains.keys() - kernel.learned.keys():
                 parameters[name][:, at] = getattr(kernel, name)
-        return parameters
-
-    def estimate(self, rows: Rows, taken: np.ndarray, last: Parameters | None) -> Parameters:
-        """Match each component to the moments of the rows it took, shaped (start, component, row).
-
-        This is EM's M step for the usual kernels, and near enough to start a chain for the rest.
-        """
-        parameters = self._blank(taken.shape[:2])
-        for kernel, at in self.blocks():
-            if not kernel.learned:
-                continue
-            possible = self.possible(kernel, rows)
-            with np.errstate(all="ignore"):
-                values = np.where(possible, kernel.values(rows), 0.0)
-            before = [last[name][:, at, None] for name in kernel.domains] if last else []
-            # The trace of every row gives an empty component the moments of all the data.
-            weight = (taken[:, at] * kernel.influence(rows, *before) + 1e-200) * possible
-            total = weight.sum(axis=-1) + 1e-300
-            mean = weight @ values / total
-            variance = np.einsum("skn,skn->sk", weight, (values - mean[..., None]) ** 2) / total
-            variance = _steadied(variance, taken[:, at].sum(axis=-1), values, kernel)
-            with np.errstate(all="ignore"):
-                estimates = dict(
-                    zip(kernel.domains, kernel.from_moments(mean, variance), strict=True)
-                )
-            for name, prior in kernel.learned.items():
-                parameters[name][:, at] = inside(estimates[name], prior)
-        for name in self.names:
-            if (sharing := self.sharing(name, taken.shape[1])).any():
-                sizes = taken[:, sharing].sum(axis=-1) + 1e-200
-                power = 2 if name == "sigma" else 1
-                pooled = np.average(parameters[name][:, sharing] ** power, axis=1, weights=sizes)
-                parameters[name][:, sharing] = pooled[:, None] ** (1 / power)
         return parameters
 
     def precision_rate(self, parameters: Parameters, sizes: np.ndarray) -> np.ndarray:
@@ -254,7 +227,7 @@ class Components:
         self, rng: np.random.Generator, n_draws: int, k: int, rate: np.ndarray | None = None
     ) -> tuple[Parameters, dict[str, np.ndarray]]:
         """Draws of the parameters, and of the precision rate unless it is given."""
-        parameters = self._blank((n_draws, k))
+        parameters = self.blank((n_draws, k))
         if self.rate_priors and rate is None:
             rate = self.rate_priors[0].sample(rng, n_draws)
         for kernel, at in self.blocks():
@@ -334,28 +307,13 @@ class Components:
                 yield run, next(axis for axis in ("logit", "log", "linear") if axis in axes)
 
 
-def _steadied(
-    variance: np.ndarray, sizes: np.ndarray, values: np.ndarray, kernel: Kernel
-) -> np.ndarray:
-    """Lend the usual variance to components with too few rows to have their own."""
-    floor = (1e-9 * np.ptp(values)) ** 2 or 1e-12
-    log_variance = np.log(np.maximum(variance, floor))
-    usual = np.exp(np.sum(log_variance * sizes, axis=1) / (sizes.sum(axis=1) + 1e-300))
-    borrowed = np.maximum(_FEW_ROWS - sizes, 0)
-    return np.maximum((sizes * variance + borrowed * usual[:, None]) / (sizes + borrowed), floor)
+def limits(prior: Prior) -> tuple[float, float]:
+    """The least and greatest values strictly inside the prior's support and short of overflow."""
+    low, high = prior.support
+    least = low + max(1e-12 * abs(low), 1e-100) if low > -np.inf else -1e100
+    most = high - max(1e-12 * abs(high), 1e-100) if high < np.inf else 1e100
+    return least, most
 
 
 def inside(values: np.ndarray, prior: Prior) -> np.ndarray:
-    """Move values strictly inside the prior's support, and away from overflow."""
-    low, high = prior.support
-    margin = 1e-9 * (high - low) if math.isfinite(high - low) else 0.0
-    least = low + max(margin if low else 0.0, 1e-9 * abs(low), 1e-100) if low > -np.inf else -1e100
-    most = high - max(margin, 1e-9 * abs(high), 1e-100) if high < np.inf else 1e100
-    return np.clip(np.nan_to_num(values), least, most)
-
-
-def logit_inverse(x: np.ndarray) -> np.ndarray:
-    return scipy.special.expit(x)
-
-
-INVERSE_AXES = {"linear": np.asarray, "log": np.exp, "logit": logit_inverse}
+    return np.clip(values, *limits(prior))

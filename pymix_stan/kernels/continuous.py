@@ -48,7 +48,7 @@ class _LocationScale(Kernel):
         sigma: Prior = priors.HierarchicalPrecision(2, priors.Gamma(0.2, 10 / spread.width**2))
         if spread.least_sd:
             sigma = priors.Truncated(sigma, low=spread.least_sd)
-        return {"mu": priors.Normal(spread.middle, spread.width), "sigma": sigma}
+        return {"mu": priors.Normal(spread.mean, spread.reach), "sigma": sigma}
 
     def supports(self, rows: Rows) -> np.ndarray:
         return np.isfinite(rows.points)

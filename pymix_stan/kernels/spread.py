@@ -16,11 +16,16 @@ class Spread:
     ----------
     least_sd : float
         The smallest standard deviation that the recording can show; 0 if no value is repeated.
+    reach : float
+        How far from the mean a component may be expected: the data's standard deviation, or more
+        if that would leave some row over three of them away.
     """
 
     low: float
     high: float
-    least_sd: float
+    least_sd: float = 0.0
+    mean: float = 0.0
+    reach: float = 1.0
 
     @property
     def middle(self) -> float:

@@ -184,7 +184,7 @@ class Mixture(Specification):
         checks.check_rows(self.components, self.weights, observed)
         if sampler is not None:
             checks.check_enough(self.components, self.weights, observed)
-        components = self.components.with_defaults(observed.distinct)
+        components = self.components.with_defaults(observed.distinct, observed.truncate is not None)
         checks.check_priors(components)
         problem = Problem(components, self.weights, observed)
         reasons = [

@@ -13,6 +13,7 @@ from pymix_stan.draws import Draws
 from pymix_stan.models import metric
 from pymix_stan.models.settings import DRAWS
 from pymix_stan.models.stan_data import Data, Program
+from pymix_stan.posterior import Problem
 from pymix_stan.rows import Rows
 from pymix_stan.weights import RandomK
 
@@ -46,9 +47,9 @@ class Sampler(ABC):
     def standalone(self) -> tuple[str, Data, list[Data], str]:
         """The program, data, starts and sampling arguments with which CmdStan runs this alone."""
 
-    def refine(self, rows: Rows) -> None:
+    def refine(self, problem: Problem) -> None:
         """Carry on with a finer compression of the same data."""
-        self.program = replace(self.program, rows=rows)
+        self.program = replace(self.program, problem=problem, rows=problem.compressed)
 
     def restarted(self, states: Draws) -> Self:
         """This sampler with its chains moved to `states`, which may have more components."""
@@ -71,14 +72,14 @@ class Sampler(ABC):
     def next_seed(self) -> int:
         return int(self.rng.integers(2**31 - 1))
 
-    def _digits(self) -> int:
-        """Enough significant figures to resolve a posterior sd to one part in ten thousand."""
+    def _digits(self, finest: float = 1.0) -> int:
+        """Significant figures that resolve a posterior sd, or `finest`, to one part in 10,000."""
         parameters, ratio = self.states.parameters, 1.0
         if "sigma" in parameters:
-            ratio = np.nanmax(np.abs(parameters["mu"])) / np.nanmin(parameters["sigma"]) + 1
-        return min(
-            17, 5 + math.ceil(math.log10(ratio * self.program.problem.observed.n_units**0.5))
-        )
+            held = self.states.weight * self.program.problem.observed.n_units > 0.5
+            ratio += np.nanmax(np.abs(parameters["mu"] / parameters["sigma"]) * held, initial=0)
+        ratio = max(ratio * self.program.problem.observed.n_units**0.5, 1 / finest)
+        return min(17, 5 + math.ceil(math.log10(ratio)))
 
 
 def by_chain(values: dict[str, np.ndarray]) -> list[Data]:
@@ -90,13 +91,18 @@ def flattened(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: each.reshape(-1, *each.shape[2:]) for name, each in values.items()}
 
 
+def _cells(rows: Rows) -> float:
+    """The work of one component's likelihood, in plain rows."""
+    return len(rows) + 60.0 * rows.is_interval.sum()
+
+
 def sweep_seconds(program: Program) -> float:
     """The estimated CPU time of one Gibbs sweep."""
     rows, problem = program.rows, program.problem
     k = min(program.k, 10) if isinstance(problem.weights, RandomK) else program.k
-    cells = len(rows) + 60.0 * rows.is_interval.sum()
+    cells = _cells(rows)
     draws = np.minimum(rows.unit_count, 4 * min(k, 5)).sum()
-    seconds = 3e-6 + 3e-7 * k + 2.5e-9 * cells * k + 2e-8 * draws
+    seconds = 2e-6 + 2e-7 * k + 2e-9 * cells * k + 2e-8 * draws
     if not problem.components.conjugate or rows.is_interval.any():
         n_learned = max(len(kernel.learned) for kernel in problem.components.kernels)
         seconds += n_learned * (1e-5 * min(k, 5) + 6e-8 * cells)
@@ -108,19 +114,22 @@ class Gibbs(Sampler):
 
     def __init__(self, program: Program, states: Draws, rng: np.random.Generator) -> None:
         super().__init__(program, states, rng)
+        n_units = program.problem.observed.n_units
+        # Below a few hundred rows, Gibbs steps alone give more for the time.
+        self.moves = int(min(n_units**0.5 / 2.5, 40)) if n_units >= 250 else 0
         if program.problem.weights.clusters_unknown:
             # The number of clusters moves slowly, and writing a draw costs as much as a sweep.
-            self.thin = int(np.clip(1.5e-4 / self.seconds_per_step(), 2, 10))
+            self.thin = int(np.clip(2e-4 / self.seconds_per_step(), 3, 12))
 
     def seconds_per_step(self) -> float:
-        return sweep_seconds(self.program)
+        return sweep_seconds(self.program) + self.moves * (2e-6 + 8e-9 * _cells(self.program.rows))
 
     def inits(self) -> list[Data]:
         start = {"start_log_weight": np.maximum(self.states.log_weight, -700)}
         return by_chain(self.program.raw(self.states) | start)
 
     def data(self, n_draws: int) -> Data:
-        return self.program.gibbs_data(100 * self.thin, n_draws, self.thin)
+        return self.program.gibbs_data(100 * self.thin, n_draws, self.thin, self.moves)
 
     def standalone(self) -> tuple[str, Data, list[Data], str]:
         return (
@@ -209,8 +218,8 @@ class Nuts(Sampler):
         cells = len(rows) * (10 if is_general else 1) + 300.0 * rows.is_interval.sum()
         return self.gradients_per_step * (3e-6 + 7e-7 * k + 4e-9 * cells * k)
 
-    def refine(self, rows: Rows) -> None:
-        super().refine(rows)
+    def refine(self, problem: Problem) -> None:
+        super().refine(problem)
         self.data = self.program.nuts_data(self.centred)
 
     def standalone(self) -> tuple[str, Data, list[Data], str]:
@@ -246,9 +255,7 @@ class Nuts(Sampler):
             inv_metric=self.metrics,
             step_size=self.step_sizes,
             adapt_delta=self.adapt_delta,
-            digits=max(
-                self._digits(), 5 - int(np.log10(min(np.diag(m).min() for m in self.metrics)) / 2)
-            ),
+            digits=self._digits(min(np.diag(each).min() for each in self.metrics) ** 0.5),
         ).values
         path = self._joined(values)
         self.position = path[:, -1]

@@ -48,7 +48,6 @@ class Run:
     settings: Settings
     stopwatch: Stopwatch
     relabels: bool = True
-    bins: int = compress.FIRST_BINS
     compression_error: float = 0.0
     restarts: int = 0
     tries_to_cross: int = 0
@@ -120,10 +119,16 @@ class Run:
             self.sampler = self.sampler.restarted(states)
             return f"raised the truncation to {k}"
         if self.compression_error > compress.TOLERANCE:
-            self.bins *= 2 if self.compression_error < 100 * compress.TOLERANCE else 4
-            rows = compress.compress(problem.components, problem.rows, self.bins)
-            self.sampler.refine(rows)
-            return f"refined the compression to {len(rows)} rows"
+            is_useless = self.compression_error > 1
+            if is_useless or self.sampler.program.rows is problem.compressed:
+                self.problem = replace(problem, bins=problem.bins * 3)
+            if is_useless:
+                # The starts may have been fitted to the nodes and not to the data.
+                spent, old = self.sampler.spent, self.sampler
+                self.sampler = starting.begin(self.problem, old.name, len(states), old.rng)
+                self.sampler.spent = spent
+            self.sampler.refine(self.problem)
+            return f"refined the compression to {len(self.problem.compressed)} rows"
         return ""
 
     def _truncation_needed(self, posterior: Posterior) -> int:
@@ -131,9 +136,9 @@ class Run:
         if not diagnostics.is_cut_short(posterior):
             return draws.k
         weights = self.problem.weights
-        n_clusters = int(np.quantile(-np.expm1(-n_units * draws.weight).sum(axis=1), 0.9)) + 1
+        n_clusters = int(np.quantile(diagnostics.expected_clusters(draws.weight, n_units), 0.9)) + 1
         k = starting.truncation(weights, n_units, n_clusters, draws.common.get("alpha"))
-        return min(max(k, math.ceil(1.4 * draws.k) + 1), starting.LONGEST_TRUNCATION)
+        return min(max(k, math.ceil(1.25 * draws.k) + 1), starting.LONGEST_TRUNCATION)
 
     def _repair_mixing(self, mixing: Mixing, n_draws: int) -> str:
         """Take smaller steps or more of them, if the budget allows. Returns what was done."""
@@ -170,7 +175,7 @@ class Run:
         if self.compression_error > compress.TOLERANCE:
             problems.append(
                 f"Compressing the rows shifts the log-likelihood by {self.compression_error:.2g}. "
-                "Use sampler='gibbs', which keeps every row."
+                "Round the data to the digits that matter, so that equal rows merge exactly."
             )
         problems += diagnostics.unidentified(posterior)
         if self.relabels:

@@ -210,8 +210,8 @@ class Program:
         is_list = len(self.problem.components.kernels) > 1
         return with_options({**self._model_data, **data}, *more, *[Option.KERNEL_LIST] * is_list)
 
-    def gibbs_data(self, warmup: int, draws: int, thin: int) -> Data:
-        run = {"n_warmup": warmup, "n_draws": draws, "thin": thin}
+    def gibbs_data(self, warmup: int, draws: int, thin: int, moves: int) -> Data:
+        run = {"n_warmup": warmup, "n_draws": draws, "thin": thin, "n_moves": moves}
         return self._options(self._stick_data() | run)
 
     def nuts_data(self, centred: int) -> Data:

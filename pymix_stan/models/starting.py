@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymix_stan import diagnostics, starts
+from pymix_stan import compress, diagnostics, starts
 from pymix_stan.draws import Draws
 from pymix_stan.models.samplers import WELL_FILLED, Gibbs, Nuts, Sampler, sweep_seconds
 from pymix_stan.models.stan_data import Program
@@ -16,26 +16,24 @@ LONGEST_TRUNCATION = 1000
 _MOST_MODES = 3
 
 
-def truncation(
-    weights: WeightPrior, n_units: float, n_clusters: int, alpha: np.ndarray | None
-) -> int:
-    """The fewest components that leave next to no rows beyond the last.
+def truncation(weights: WeightPrior, n_units: float, n_clusters: int, alpha: np.ndarray | None) -> int:
+    """A guess at the fewest components that leave next to no rows beyond the last.
 
-    Given the clusters, the weight outside them is about b / (b + n) for the b of the next stick,
-    and each further stick keeps b / (a + b) of it on average.
+    `alpha` holds posterior draws, if there are any yet. After the clusters found so far, each
+    stick passes on b / (a + b) of the rows in clusters too small to have been found.
     """
-    if alpha is None:
-        prior = weights.concentration
-        alpha = np.atleast_1d(prior.quantile(0.5) if isinstance(prior, Prior) else prior)
-    shapes = weights.stick_shapes(LONGEST_TRUNCATION + 1)
-    a, b = (each[:, 0] + each[:, 1] * np.quantile(alpha, 0.85) for each in shapes)
-    first = min(n_clusters, LONGEST_TRUNCATION - 1)
-    rows_left = min(b[first], n_units) * np.cumprod((b / (a + b))[first:])
-    # Small clusters hide among the empty components, so the last cluster is further out.
-    enough = rows_left < diagnostics.MOST_LOST_CLUSTERS / 3
-    return min(
-        first + 2 + int(enough.argmax() if enough.any() else len(enough)), LONGEST_TRUNCATION
-    )
+    prior = weights.concentration
+    if alpha is not None:
+        high = np.quantile(alpha, 0.95)
+    elif isinstance(prior, Prior):
+        implied = n_clusters / np.log1p(n_units / n_clusters)
+        high = np.clip(prior.quantile(0.98), implied, 3 + 2 * implied)
+    else:
+        high = prior
+    a, b = (each[:, 0] + each[:, 1] * high for each in weights.stick_shapes(LONGEST_TRUNCATION))
+    first = min(n_clusters, LONGEST_TRUNCATION - 2)
+    rows_left = min(n_units, 10 * n_units**0.5) * np.cumprod((b / (a + b))[first:])
+    return min(first + 3 + int(np.sum(rows_left > 0.15)), LONGEST_TRUNCATION)
 
 
 def prior_truncation(weights: WeightPrior, n_units: float, rng: np.random.Generator) -> int:
@@ -57,30 +55,24 @@ def refusal(problem: Problem, sampler: str) -> str:
     """Why this sampler cannot serve the problem, or nothing if it can."""
     if sampler == "nuts" and needs_gibbs(problem.weights):
         return "NUTS cannot change the number of components as RandomK does"
-    if sampler == "gibbs" and problem.observed.truncate is not None:
-        return "the Gibbs sampler does not take truncate="
+    if sampler == "gibbs" and problem.observed.truncate and problem.rows.subject is not None:
+        return "the Gibbs sampler does not take truncate= together with subject="
     return ""
 
 
-def choose(problem: Problem, found: starts.Solutions, k: int) -> str:
+def choose(program: Program, found: starts.Solutions) -> str:
     """The rule behind ``sampler="auto"``; docs/performance.md has the measurements."""
-    if refusal(problem, "nuts") or (not Program(problem, problem.rows, k).slots and k == 1):
-        return "gibbs"
+    problem = program.problem
     if refusal(problem, "gibbs"):
         return "nuts"
-    sweep = sweep_seconds(Program(problem, problem.rows, k))
-    if problem.weights.clusters_unknown:
-        return "gibbs" if problem.observed.n_units <= 3000 else "nuts"
+    if problem.weights.clusters_unknown or (not program.slots and program.k == 1):
+        return "gibbs"
     sizes = found.draws.weight[0] * problem.observed.n_units
-    if (
-        sizes.min() < WELL_FILLED
-        or (len(found.score) > 1
-        and found.score[1] > found.score[0] - starts.PLAUSIBLE)
-    ):
-        return "gibbs" if sweep < 2e-4 else "nuts"
-    # Gibbs moves slowly where the labels are in doubt.
-    doubt = (found.share[0] * (1 - found.share[0])) @ problem.sketch.unit_count / sizes
-    return "gibbs" if sweep * (1 + 60 * doubt.max()) < 6e-5 else "nuts"
+    has_rivals = np.sum(found.score > found.score[0] - starts.PLAUSIBLE) > 1
+    is_cheap = sweep_seconds(program) < 3e-4
+    if is_cheap and (sizes.min() < WELL_FILLED or has_rivals or not problem.weights.exchangeable):
+        return "gibbs"
+    return "nuts"
 
 
 def begin(
@@ -97,7 +89,6 @@ def begin(
     else:
         found = search.fixed(weights.size or 1)
     k = weights.size or truncation(weights, n_units, found.draws.k, None)
-    name = choose(problem, found, k) if sampler == "auto" else sampler
 
     def prepared(states: Draws) -> Draws:
         return starts.completed(
@@ -105,9 +96,10 @@ def begin(
         )
 
     states = prepared(search.dispersed(found, chains))
-    if name == "gibbs":
-        return Gibbs(Program(problem, rows or problem.rows, k), states, rng)
-    nuts = Nuts(Program(problem, rows or problem.compressed, k), states, rng)
+    program = Program(problem, rows or _coarsest(problem, states), k)
+    if (choose(program, found) if sampler == "auto" else sampler) == "gibbs":
+        return Gibbs(program, states, rng)
+    nuts = Nuts(program, states, rng)
     if not weights.clusters_unknown and rows is None:
         # EM ignores truncation, only approximates some kernels and may have stopped early.
         close = found.score >= found.score[0] - 2 * starts.PLAUSIBLE - 1e-3 * n_units
@@ -115,6 +107,15 @@ def begin(
             prepared(found.draws.take(np.flatnonzero(close)[:_MOST_MODES])), starts.PLAUSIBLE
         )
     return nuts
+
+
+def _coarsest(problem: Problem, states: Draws) -> Rows:
+    """The fewest rows that look accurate enough at the starts; the draws get a proper check."""
+    for bins in (problem.bins // 4, problem.bins // 2):
+        rows = compress.compress(problem.components, problem.compressed, bins)
+        if compress.error(problem.components, states, problem.compressed, rows) < compress.TOLERANCE / 4:
+            return rows
+    return problem.compressed
 
 
 def _arranged(problem: Problem, states: Draws, rng: np.random.Generator) -> Draws:

@@ -51,7 +51,7 @@ class DirichletProcess(_Process):
     {1: 0.0122, 2: 0.0607, 3: 0.1411}
     """
 
-    alpha: float | Prior = Gamma(2, 2)  # noqa: RUF009 (frozen)
+    alpha: float | Prior = Gamma(4, 4)  # noqa: RUF009 (frozen)
     truncation: int | None = None
 
     def __post_init__(self) -> None:

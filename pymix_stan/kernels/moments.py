@@ -1,0 +1,85 @@
+"""EM's M step for scalar kernels: match each component to the moments of the rows it took.
+
+That is exact for the usual kernels, and near enough to start a chain for the rest.
+"""
+
+import numpy as np
+
+from pymix_stan.kernels.base import Kernel
+from pymix_stan.kernels.components import Components, Parameters, limits
+from pymix_stan.rows import Rows
+
+_FEW_ROWS = 3.0
+
+
+class MomentMatcher:
+    def __init__(self, components: Components, rows: Rows) -> None:
+        self.components = components
+        beside = Rows(_towards_neighbour(rows), rows.count, rows.without("upper").extras)
+        self.blocks = [
+            (_Block(components, kernel, rows, beside), at)
+            for kernel, at in components.blocks()
+            if kernel.learned
+        ]
+        self.shared = {name for kernel in components.kernels for name in kernel.shared}
+
+    def __call__(self, taken: np.ndarray, last: Parameters | None) -> Parameters:
+        """Parameters from how many of each row each component took: (start, component, row)."""
+        parameters = self.components.blank(taken.shape[:2])
+        for block, at in self.blocks:
+            before = [last[name][:, at, None] for name in block.kernel.domains] if last else []
+            for name, values in block.estimate(taken[:, at], before).items():
+                parameters[name][:, at] = values
+        for name in self.shared:
+            if (sharing := self.components.sharing(name, taken.shape[1])).any():
+                sizes = taken[:, sharing].sum(axis=-1) + 1e-200
+                power = 2 if name == "sigma" else 1
+                pooled = np.average(parameters[name][:, sharing] ** power, axis=1, weights=sizes)
+                parameters[name][:, sharing] = pooled[:, None] ** (1 / power)
+        return parameters
+
+
+class _Block:
+    def __init__(self, components: Components, kernel: Kernel, rows: Rows, beside: Rows) -> None:
+        self.kernel, self.rows = kernel, rows
+        self.limits = {name: limits(prior) for name, prior in kernel.learned.items()}
+        self.possible = components.possible(kernel, rows)
+        with np.errstate(all="ignore"):
+            self.values = np.where(self.possible, kernel.values(rows), 0.0)
+            grain = np.nan_to_num(kernel.values(beside) - self.values, posinf=0, neginf=0)
+        # No component may be narrower than the gaps between the heavy rows that it covers.
+        self.least_variance = 0.5 * grain**2 * (not kernel.discrete)
+        self.least_variance += (1e-12 * np.ptp(self.values)) ** 2 or 1e-12
+
+    def estimate(self, taken: np.ndarray, before: list[np.ndarray]) -> Parameters:
+        # The trace of every row gives an empty component the moments of all the data.
+        weight = (taken * self.kernel.influence(self.rows, *before) + 1e-200) * self.possible
+        weight /= weight.sum(axis=-1, keepdims=True) + 1e-300
+        mean = weight @ self.values
+        variance = np.einsum("skn,skn->sk", weight, (self.values - mean[..., None]) ** 2)
+        variance = np.maximum(variance, weight @ self.least_variance + 1e-300)
+        sizes = taken.sum(axis=-1)
+        if sizes.min() < _FEW_ROWS:
+            # A component with too few rows to have a variance of its own borrows the usual one.
+            heft = np.maximum(sizes - 1.5, 1e-9)
+            usual = np.exp(np.sum(np.log(variance) * heft, axis=1) / heft.sum(axis=1))
+            borrowed = np.maximum(_FEW_ROWS - sizes, 0)
+            variance = (sizes * variance + borrowed * usual[:, None]) / (sizes + borrowed)
+        with np.errstate(all="ignore"):
+            estimates = self.kernel.from_moments(mean, variance)
+        return {
+            name: np.fmin(np.fmax(values, self.limits[name][0]), self.limits[name][1])
+            for name, values in zip(self.kernel.domains, estimates, strict=True)
+            if name in self.limits
+        }
+
+
+def _towards_neighbour(rows: Rows) -> np.ndarray:
+    """Each row that stands for several, moved to its nearest neighbour or part of the way."""
+    distinct, place = np.unique(rows.points, return_inverse=True)
+    if len(distinct) < 2:
+        return rows.points
+    below, above = -np.diff(distinct, prepend=-np.inf), np.diff(distinct, append=np.inf)
+    reach = np.ptp(distinct) / 16
+    step = np.clip(np.where(above < -below, above, below), -reach, reach)
+    return rows.points + (step * (np.bincount(place, rows.count) > 1.5))[place]
