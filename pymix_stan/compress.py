@@ -11,7 +11,7 @@ import numpy as np
 
 from pymix_stan.draws import Draws, total_log_lik
 from pymix_stan.kernels import Components
-from pymix_stan.kernels.components import AXES, INVERSE_AXES
+from pymix_stan.kernels.scalar.axes import AXES, INVERSE_AXES
 from pymix_stan.rows import Rows, stack
 
 POINTS = 5

@@ -144,38 +144,10 @@ def is_cut_short(posterior: Posterior) -> bool:
 
 
 def unidentified(posterior: Posterior) -> list[str]:
-    problem, k = posterior.problem, posterior.draws.k
-    rows = problem.rows
-    if (
-        not problem.components.needs_trials
-        or problem.weights.clusters_unknown
-        or rows.unit_label is not None
-    ):
-        return []
-    needed = k - 1 + int(problem.components.learned("p", k).sum())
-    most = rows.sum_by_unit(rows.extras["size"]).max()
-    if most >= needed:
-        return []
-    return [
-        f"The model is not identified: {k} binomial components need at least {needed} trials in "
-        f"some row, and the most here is {most:g}. The priors decide the components. Use fewer."
-    ]
-
-
-def notes(posterior: Posterior) -> list[str]:
-    """Point out a value that recurs among otherwise continuous data."""
     problem = posterior.problem
-    rows = problem.rows
-    if problem.components.discrete or rows.subject is not None or len(rows) < 20:
+    if problem.weights.clusters_unknown or problem.rows.unit_label is not None:
         return []
-    count = np.where(rows.is_interval | np.isin(rows.y, problem.components.atoms), 0, rows.count)
-    top = int(count.argmax())
-    if count[top] < 10 * max(np.partition(count, -3)[-3], 1):
-        return []
-    return [
-        f"The value {rows.y[top]:g} occurs {count[top]:.0f} times, far more than its neighbours. "
-        "A PointMass there, or Intervals if it is a limit of detection, would describe it better."
-    ]
+    return problem.components.unidentified(problem.rows, posterior.draws.k)
 
 
 def mixing_problems(mixing: Mixing, remedy: str, n_draws: int) -> list[str]:

@@ -70,16 +70,16 @@ class Draws:
         return self.rearranged(lambda values: relabel.permute(values, permutations))
 
 
-def concatenate(pieces: list[Draws], axis: int = 0) -> Draws:
-    """Join draws, or along axis 1 their components."""
+def concatenate(pieces: list[Draws]) -> Draws:
+    def join(groups: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        return {name: np.concatenate([group[name] for group in groups]) for name in groups[0]}
 
-    def join(groups: list[dict[str, np.ndarray]], axis: int) -> dict[str, np.ndarray]:
-        names = [name for name in groups[0] if all(name in group for group in groups)]
-        return {name: np.concatenate([group[name] for group in groups], axis) for name in names}
-
-    common = pieces[0].common if axis else join([piece.common for piece in pieces], 0)
-    log_weight = np.concatenate([piece.log_weight for piece in pieces], axis)
-    return Draws(log_weight, join([piece.parameters for piece in pieces], axis), common)
+    return Draws(
+        np.concatenate([piece.log_weight for piece in pieces]),
+        join([piece.parameters for piece in pieces]),
+        join([piece.common for piece in pieces]),
+        join([piece.stats for piece in pieces]),
+    )
 
 
 def log_terms(components: Components, draws: Draws, rows: Rows) -> np.ndarray:
@@ -135,4 +135,4 @@ def total_log_lik(
 
 def chunk_size(draws: Draws) -> int:
     """How many rows keep a (draw, component, row) array small enough to stay in cache."""
-    return max(16, 250_000 // draws.log_weight.size)
+    return max(16 * draws.log_weight.size, 250_000) // draws.log_weight.size

@@ -228,10 +228,13 @@ class Fit:
         index = self._observed.unit_index
         return pd.DataFrame(clusters.similarity(self._posterior), index, index, copy=False)
 
-    def simulate(self, n: int, seed: int | None = None, **observed: Any) -> np.ndarray:
-        """`n` new values from the posterior predictive distribution."""
-        like = self._points(np.zeros(whole(n, "n")), observed).rows
-        return predict.simulate(self._posterior, like, np.random.default_rng(seed))
+    def simulate(self, n: int, seed: int | None = None, **observed: Any) -> Any:
+        """`n` new rows from the posterior predictive distribution: an array, or a DataFrame."""
+        components, rng = self._sampled.problem.components, np.random.default_rng(seed)
+        like = components.template(whole(n, "n"), observed, self._observed, rng)
+        return components.as_data(
+            predict.simulate(self._posterior, like, rng), like, self._observed
+        )
 
     def loo(self) -> Any:
         """ArviZ's estimate of the score of leaving out one row, or one subject."""
@@ -252,7 +255,7 @@ class Fit:
             )
         return replace(self, _permutations=labelling.permutations(self._sampled, method))
 
-    def plot(self, kind: str = "density", ax: Any = None) -> Any:
+    def plot(self, kind: str | None = None, ax: Any = None) -> Any:
         """Draw a picture, and return its Matplotlib axes.
 
         `kind` is "density", "membership", "similarity", "clusters" (prior against posterior),

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from pymix_stan.kernels import Components
-from pymix_stan.kernels.components import AXES
+from pymix_stan.kernels.scalar.axes import AXES
 from pymix_stan.rows import Rows
 
 Evaluate = Callable[[Rows], np.ndarray]

@@ -27,7 +27,9 @@ def permutations(posterior: Posterior, method: str = DEFAULT) -> np.ndarray:
     draws, components = posterior.draws, posterior.problem.components
     alike = groups(posterior)
     location = components.location(draws.parameters)
-    keys = {"order": location, "weight": draws.log_weight, **draws.parameters}
+    flat = {name: x.reshape(len(x), draws.k, -1) for name, x in draws.parameters.items()}
+    keys = {"order": location, "weight": draws.log_weight}
+    keys |= {name: values[..., 0] for name, values in flat.items()}
     if method not in (*keys, "stephens", "ecr", "pivot"):
         raise ValueError(
             f"There is no relabelling method {method!r}. Use 'stephens', 'ecr' or 'pivot', "
@@ -38,7 +40,7 @@ def permutations(posterior: Posterior, method: str = DEFAULT) -> np.ndarray:
     if method in keys:
         return relabel.order(np.nan_to_num(keys[method]), groups=alike)
     if method == "pivot":
-        features = np.stack([draws.weight, *draws.parameters.values()], axis=-1)
+        features = np.concatenate([draws.weight[..., None], *flat.values()], axis=-1)
         found = relabel.pivot(np.nan_to_num(features), groups=alike)
     else:
         rows = _probes(posterior)

@@ -1,6 +1,6 @@
 """Read the user's data, and how they were observed, into checked rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +38,8 @@ class Observations:
         A label for each unit: the subjects if there are any, and otherwise `index`.
     truncate : tuple of float or None
         The range outside which no row could have been seen.
+    codings : dict
+        What is needed to code new rows as these were, such as a formula's levels.
     """
 
     rows: Rows
@@ -45,6 +47,7 @@ class Observations:
     unit_index: pd.Index
     name: str
     truncate: tuple[float, float] | None
+    codings: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def distinct(self) -> Rows:
@@ -58,7 +61,8 @@ class Observations:
     def refuse(self, bad: np.ndarray, fault: str, remedy: str) -> None:
         """Raise a ValueError that shows the first rows where `bad` holds, if there are any."""
         if bad.any():
-            values = pd.Series(self.rows.y, self.index)
+            y = self.rows.y
+            values = pd.Series(y if y.ndim == 1 else y.tolist(), self.index)
             if "upper" in self.rows.extras:
                 values = values.astype(str) + " to " + self.rows.extras["upper"].astype(str)
             columns.refuse(bad, values, "data", fault, remedy)
@@ -69,16 +73,35 @@ ARGUMENTS = ("counts", "trials", "exposure", "se", "labels", "subject", "truncat
 
 def observe(data: Any, given: dict[str, Any], *, infinite: bool = False) -> Observations:
     """Check one column of data, and the `ARGUMENTS` that say how it was observed."""
-    if unknown := [name for name in given if name not in ARGUMENTS]:
-        raise TypeError(f"There is no argument {unknown[0]}=. Those for the data are {ARGUMENTS}.")
-    counts, trials, exposure, se, labels, subject, truncate = map(given.get, ARGUMENTS)
-    extras: dict[str, np.ndarray] = {}
     if isinstance(data, Intervals):
-        column, y, extras["upper"] = _intervals(data)
+        column, y, upper = _intervals(data)
+        extras = {"upper": upper}
     else:
         column = columns.series(data, "data")
-        y = columns.numbers(column, "data", infinite=infinite)
-    index = unit_index = column.index
+        y, extras = columns.numbers(column, "data", infinite=infinite), {}
+    return attach(y, extras, column.index, "y" if column.name is None else str(column.name), given)
+
+
+def by_name(data: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Take the arguments that name a column, as in ``subject="id"``, out of a DataFrame."""
+    named = {name: value for name, value in given.items() if isinstance(value, str)}
+    if not named or not isinstance(data, pd.DataFrame):
+        return data, given
+    for name, column in named.items():
+        if column not in data:
+            raise ValueError(f"{name}={column!r} is not among the columns {list(data.columns)}.")
+    found = {name: data[column] for name, column in named.items()}
+    return data.drop(columns=list(named.values())), given | found
+
+
+def attach(
+    y: np.ndarray, extras: dict[str, np.ndarray], index: pd.Index, name: str, given: dict[str, Any]
+) -> Observations:
+    """Put checked values together with the `ARGUMENTS` that say how they were observed."""
+    if unknown := [each for each in given if each not in ARGUMENTS]:
+        raise TypeError(f"There is no argument {unknown[0]}=. Those for the data are {ARGUMENTS}.")
+    counts, trials, exposure, se, labels, subject, truncate = map(given.get, ARGUMENTS)
+    unit_index = index
 
     def beside(values: Any, name: str) -> pd.Series:
         return columns.beside(values, index, name)
@@ -86,14 +109,14 @@ def observe(data: Any, given: dict[str, Any], *, infinite: bool = False) -> Obse
     if trials is not None:
         extras["size"] = columns.whole_numbers(beside(trials, "trials"), "trials")
     if exposure is not None:
-        given = beside(exposure, "exposure")
-        extras["size"] = columns.numbers(given, "exposure")
+        column = beside(exposure, "exposure")
+        extras["size"] = columns.numbers(column, "exposure")
         remedy = "Remove the rows that had no exposure."
-        columns.refuse(extras["size"] <= 0, given, "exposure", "must be positive", remedy)
+        columns.refuse(extras["size"] <= 0, column, "exposure", "must be positive", remedy)
     if se is not None:
-        given = beside(se, "se")
-        extras["se"] = columns.numbers(given, "se")
-        columns.refuse(extras["se"] < 0, given, "se", "cannot be negative", "Correct those rows.")
+        column = beside(se, "se")
+        extras["se"] = columns.numbers(column, "se")
+        columns.refuse(extras["se"] < 0, column, "se", "cannot be negative", "Correct those rows.")
     if labels is not None:
         known = columns.whole_numbers(beside(labels, "labels"), "labels", missing=True)
         extras["label"] = np.nan_to_num(known, nan=UNKNOWN).astype(int)
@@ -104,7 +127,6 @@ def observe(data: Any, given: dict[str, Any], *, infinite: bool = False) -> Obse
         rows = rows.with_count(columns.whole_numbers(beside(counts, "counts"), "counts"))
         if not rows.count.any():
             raise ValueError("counts are all 0, so there are no data. Pass the rows' frequencies.")
-    name = "y" if column.name is None else str(column.name)
     observed = Observations(rows, index, unit_index, name, _range(truncate))
     if subject is not None:
         _check_subjects(observed)

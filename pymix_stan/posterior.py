@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from pymix_stan.compress import compress
 from pymix_stan.draws import Draws
 from pymix_stan.kernels import Components
@@ -35,7 +37,11 @@ class Problem:
     @cached_property
     def sketch(self) -> Rows:
         """Few enough rows for work that need not be exact, such as starts and relabelling."""
-        return self.compressed.sample_units(_MOST_SKETCHED)
+        sample = self.compressed.sample_units(_MOST_SKETCHED)
+        if sample is self.compressed or sample.subject is not None:
+            return sample
+        # A sample holds only as much evidence as its own size, whatever it stands for.
+        return sample.with_count(np.maximum(sample.count * _MOST_SKETCHED / sample.count.sum(), 1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,8 @@ import pandas as pd
 
 from pymix_stan import interpolate
 from pymix_stan.draws import Draws, chunk_size, log_terms, normalise, unit_log_lik
-from pymix_stan.observations import Observations, clipped, observe, outside
+from pymix_stan.kernels import Binomial, Poisson
+from pymix_stan.observations import Observations, by_name, clipped, outside
 from pymix_stan.posterior import Posterior
 from pymix_stan.rows import Rows
 
@@ -17,20 +18,13 @@ _MOST_REJECTED_ROUNDS = 60
 
 
 def new_rows(posterior: Posterior, x: Any, given: dict[str, Any]) -> Observations:
-    """Check points to predict at. Trials or exposure that never varied need not be repeated."""
+    """Check points to predict at."""
     problem = posterior.problem
     if "at_bats" in given:
         given = {"trials": given.pop("at_bats"), **given}
     if "truncate" in given or "counts" in given:
         raise TypeError("truncate= and counts= belong to fit(); results are for one row each.")
-    problem.components.check_arguments(given)
-    observed = observe(x, given, infinite=True)
-    sizes = problem.rows.extras.get("size")
-    if sizes is not None and "size" not in observed.rows.extras:
-        if np.ptp(sizes) == 0:
-            observed.rows.extras["size"] = np.full(len(observed.rows), sizes[0])
-        elif problem.components.needs_trials:
-            raise ValueError("The trials differed by row, so say how many these have: trials=...")
+    observed = problem.components.observe(*by_name(x, given), problem.observed)
     if (label := observed.rows.unit_label) is not None:
         fault = f"has labels beyond the {posterior.draws.k} components"
         observed.refuse(label[observed.rows.units] >= posterior.draws.k, fault, "Count from 0.")
@@ -38,11 +32,9 @@ def new_rows(posterior: Posterior, x: Any, given: dict[str, Any]) -> Observation
 
 
 def check_possible(posterior: Posterior, observed: Observations) -> None:
-    components, rows = posterior.problem.components, observed.rows
-    misses = [
-        rows.sum_by_unit(~components.reaches(kernel, rows)) > 0 for kernel in components.kernels
-    ]
-    impossible = np.all(misses, axis=0)[rows.units]
+    rows = observed.rows
+    misses = rows.sum_by_unit(~posterior.problem.components.possible_rows(observed)) > 0
+    impossible = misses.all(axis=0)[rows.units]
     observed.refuse(impossible, "has values that no component can give", "Leave those rows out.")
 
 
@@ -100,13 +92,13 @@ def band(posterior: Posterior, rows: Rows, prob: float) -> np.ndarray:
 
 
 def cdf(posterior: Posterior, rows: Rows, prob: float) -> np.ndarray:
+    if rows.y.ndim > 1:
+        raise ValueError("cdf is for one column. Select one with marginal(), or use density().")
     if "upper" in rows.extras:
         raise TypeError("cdf takes points. For the probability of Intervals, use density().")
     low = (posterior.problem.observed.truncate or (-np.inf,))[0]
     # Nothing lies below the range, and at its very start only an atom can.
-    has_atom = posterior.problem.components.discrete | np.isin(
-        low, posterior.problem.components.atoms
-    )
+    has_atom = posterior.problem.components.is_mass(Rows.of(np.array([low])))[0]
     reached = (rows.y > low) | ((rows.y == low) & has_atom & np.isfinite(low))
     result = np.zeros((len(rows), 3))
     if reached.any():
@@ -151,7 +143,7 @@ def membership(posterior: Posterior, rows: Rows, assigned: np.ndarray | None = N
 def rates(posterior: Posterior, prob: float) -> np.ndarray:
     """The mean and limits of the rate of each unit's own component."""
     components = posterior.problem.components
-    if not all(kernel.takes in ("trials", "exposure") for kernel in components.kernels):
+    if not all(isinstance(kernel, Binomial | Poisson) for kernel in components.kernels):
         raise ValueError("rates() is for mixtures of binomial or Poisson kernels alone.")
     values = components.location(posterior.draws.parameters).ravel()
     order = np.argsort(values)
@@ -183,7 +175,7 @@ def simulate(
         rng.integers(len(draws), size=like.n_units) if draw is None else np.full(like.n_units, draw)
     )
     weight = draws.weight
-    y = np.full(len(like), np.nan)
+    y = np.full(like.y.shape, np.nan)
     pending = np.arange(like.n_units)
     for attempt in range(_MOST_REJECTED_ROUNDS):
         # Units that keep falling outside the range are tried many times at once.
@@ -201,6 +193,8 @@ def simulate(
             for name, values in draws.parameters.items()
         }
         values = problem.components.simulate(rng, own, component, rows)
+        if problem.observed.truncate is None:
+            return values
         missed = np.bincount(rows.units, (values < low) | (values > high)) > 0
         y[at[~missed[rows.units]]] = values[~missed[rows.units]]
         pending = np.unique(like.units[np.isnan(y)])

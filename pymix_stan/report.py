@@ -1,12 +1,13 @@
 """Draws as named, labelled arrays: the summary table and ArviZ's tree."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from pymix_stan.draws import Draws
+from pymix_stan.kernels import Variable
 from pymix_stan.posterior import Problem
 from pymix_stan.predict import tail_levels
 
@@ -14,27 +15,12 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class Variable(NamedTuple):
-    """Draws of one unknown, with the labels along each axis but the first."""
-
-    values: np.ndarray
-    coords: dict[str, Any]
-    learned: np.ndarray | bool = True
-
-
 def variables(problem: Problem, draws: Draws) -> dict[str, Variable]:
-    components = problem.components
     by_component = {"component": np.arange(draws.k)}
     result = {"weight": Variable(draws.weight, by_component)}
-    for name, values in draws.parameters.items():
-        if name not in components.names:
-            result[name] = Variable(values, by_component)
-            continue
-        learned, sharing = components.learned(name, draws.k), components.sharing(name, draws.k)
-        if sharing.any() and (sharing == learned).all():
-            result[name] = Variable(values[:, sharing.argmax()], {})
-        elif learned.any():
-            result[name] = Variable(values, by_component, learned)
+    result |= problem.components.variables(draws.parameters)
+    if "beta" in draws.parameters:
+        result["beta"] = Variable(draws.parameters["beta"], by_component)
     for name, values in draws.common.items():
         coords = {f"{name}_dim": np.arange(n) for n in values.shape[1:]}
         result[name] = Variable(values, coords)
@@ -118,5 +104,5 @@ def tree(problem: Problem, draws: Draws, is_prior: bool) -> "xr.DataTree":
     coords = {dim: labels for v in named.values() for dim, labels in v.coords.items()}
     coords["row"] = axis(index)
     dims = {name: list(variable.coords) for name, variable in named.items()}
-    dims |= {name: ["row"] for name in observed}
+    dims |= {name: ["row", f"{name}_column"][: x.ndim] for name, x in observed.items()}
     return from_dict(groups, coords=coords, dims=dims, check_conventions=False)

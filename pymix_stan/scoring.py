@@ -66,7 +66,7 @@ def check_comparable(posteriors: dict[str, Posterior]) -> None:
     def scored(posterior: Posterior) -> list[np.ndarray]:
         """The values in order, and which of them are scored by a probability, not a density."""
         components, rows = posterior.problem.components, posterior.problem.observed.rows
-        is_mass = components.discrete | rows.is_interval | np.isin(rows.y, components.atoms)
+        is_mass = components.is_mass(rows)
         repeats = rows.count.astype(np.int64)
         return [
             np.repeat(a, repeats, axis=0)
@@ -75,7 +75,7 @@ def check_comparable(posteriors: dict[str, Posterior]) -> None:
 
     (first, reference), *others = ((name, scored(each)) for name, each in posteriors.items())
     for name, (*values, is_mass) in others:
-        if not all(map(np.array_equal, values, reference)):
+        if not all(np.array_equal(a, b, True) for a, b in zip(values, reference, strict=False)):
             raise ValueError(
                 f"{name!r} and {first!r} were fitted to different data, or rows in a different "
                 "order. Compare fits of the same rows."

@@ -10,7 +10,6 @@ import numpy as np
 
 from pymix_stan.draws import Draws, concatenate, log_terms, normalise
 from pymix_stan.kernels import Components
-from pymix_stan.kernels.moments import MomentMatcher
 from pymix_stan.rows import Rows
 
 PLAUSIBLE = 6.0
@@ -58,7 +57,7 @@ class Search:
     def __init__(self, components: Components, rows: Rows, rng: np.random.Generator) -> None:
         self.components, self.rows, self.rng = components, rows, rng
         self.count = np.asarray(rows.unit_count)
-        self.estimate = MomentMatcher(components, rows)
+        self.estimate = components.estimator(rows)
         points = components.coordinates(rows).T
         self.points = (rows.sum_by_unit(points) / rows.sum_by_unit(np.ones(len(rows)))).T
 
@@ -183,6 +182,10 @@ class Search:
         present = np.arange(k) < np.array(sizes)[:, None]
         distance[~present] = np.inf
         share = (distance <= distance.min(axis=1, keepdims=True)) + 1e-100 * present[..., None]
+        if not self.components.has_shapely_clusters:
+            # Every other start gives each component a few units at random.
+            few = self.rng.random(share[::2].shape) < 12 / n_units
+            share[::2] = (few + 0.01 / n_units) * present[::2, :, None]
         if len(self.components.kernels) > 1:
             # Unlike kernels may overlap wholly, and any of them may be the one that is far out.
             blend = self.rng.choice([1e-3, 0.3], size=(n_starts, 1, 1))
@@ -256,13 +259,12 @@ def completed(
     components: Components, starts: Draws, k: int, n_units: float, rng: np.random.Generator
 ) -> Draws:
     """Give starts `k` components, with the empty ones drawn from the prior at a small weight."""
-    common = dict(starts.common)
     sizes = starts.weight * n_units
-    if components.rate_priors and "precision_rate" not in common:
-        common["precision_rate"] = components.precision_rate(starts.parameters, sizes)
-    fresh, _ = components.sample_prior(rng, len(starts), k, common.get("precision_rate"))
+    common = components.start_common(starts.parameters, sizes) | starts.common
+    fresh, _ = components.sample_prior(rng, len(starts), k, common)
     empty = np.pad(sizes < 0.1, ((0, 0), (0, k - starts.k)), constant_values=True)
-    for name, values in starts.parameters.items():
+    for name in fresh:
+        values = starts.parameters[name]
         sharing = components.sharing(name, k)
         kept = ~empty[:, : starts.k] | sharing[: starts.k]
         fresh[name][:, : starts.k][kept] = values[kept]

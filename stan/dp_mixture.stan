@@ -37,6 +37,7 @@ data {
   array[size(family), n_parameters(family)] vector[3] prior;
   
   vector[3] alpha_prior; // [kind, a, b]; [0, a, 0] fixes alpha at a
+  array[uses(options, ALPHA_BOUNDS())] vector[2] alpha_bounds;
   // With STICK_SHAPES, V[k] ~ beta(a0 + a1 * alpha, b0 + b1 * alpha): a row [a0, a1, b0, b1].
   matrix[uses(options, STICK_SHAPES()) * (K - 1), 4] stick_shapes;
   // With CENTRED, how many of the first components are known to hold many rows.

@@ -37,6 +37,7 @@ data {
   vector<lower=0>[K] dirichlet_shape;
   // With LEARNED_ALPHA, [kind, a, b] of the prior on alpha.
   array[uses(options, LEARNED_ALPHA())] vector[3] alpha_prior;
+  array[uses(options, ALPHA_BOUNDS())] vector[2] alpha_bounds;
   // With CENTRED, how many of the first components are known to hold many rows.
   array[uses(options, CENTRED())] int<lower=0> centred;
   

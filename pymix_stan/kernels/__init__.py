@@ -1,8 +1,8 @@
 """Kernels: the distribution of a row, given its component."""
 
-from pymix_stan.kernels.base import REGISTRY, Kernel
-from pymix_stan.kernels.components import Components, Parameters
-from pymix_stan.kernels.continuous import (
+from pymix_stan.kernels.base import REGISTRY, Components, Kernel, Parameters, Variable
+from pymix_stan.kernels.scalar.components import ScalarComponents
+from pymix_stan.kernels.scalar.continuous import (
     Beta,
     Exponential,
     Gamma,
@@ -12,7 +12,7 @@ from pymix_stan.kernels.continuous import (
     Uniform,
     Weibull,
 )
-from pymix_stan.kernels.discrete import Binomial, NegativeBinomial, PointMass, Poisson
+from pymix_stan.kernels.scalar.discrete import Binomial, NegativeBinomial, PointMass, Poisson
 
 __all__ = [
     "REGISTRY",
@@ -28,7 +28,18 @@ __all__ = [
     "Parameters",
     "PointMass",
     "Poisson",
+    "ScalarComponents",
     "StudentT",
     "Uniform",
+    "Variable",
     "Weibull",
+    "assemble",
 ]
+
+_COMPONENTS: dict[type[Kernel], type[Components]] = {}
+
+
+def assemble(kernels: tuple[Kernel, ...]) -> Components:
+    """Take kernels together, as the class for their shape of data."""
+    special = (_COMPONENTS[type(kernel)] for kernel in kernels if type(kernel) in _COMPONENTS)
+    return next(special, ScalarComponents)(kernels)

@@ -1,174 +1,188 @@
-"""What every scalar kernel provides, and the checks on its parameters."""
+"""What every kernel provides, whatever the shape of its data."""
 
-import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from pymix_stan import priors
-from pymix_stan.kernels.spread import Spread
-from pymix_stan.priors import Prior, Specification
+from pymix_stan.observations import Observations
+from pymix_stan.priors import Specification
 from pymix_stan.rows import Rows
 
-Parameter = Prior | float | None
-"""A prior (learned), a number (fixed) or None (a default prior scaled to the data)."""
+Parameters = dict[str, np.ndarray]
+"""By name, arrays whose first two axes are the draw and the component."""
 
-Law = tuple[Any, dict[str, Any]]
-"""A `scipy.stats` distribution and its arguments. Freezing one costs more than using it."""
-
-REAL = (-math.inf, math.inf)
-POSITIVE = (0.0, math.inf)
-PROBABILITY = (0.0, 1.0)
+Estimator = Callable[[np.ndarray, Parameters | None], Parameters]
+"""EM's M step: from the rows taken, (start, component, row), and the last parameters."""
 
 REGISTRY: dict[str, type["Kernel"]] = {}
 """Every public kernel, by its snake-case name."""
 
 
-@dataclass(frozen=True, repr=False)
 class Kernel(Specification, ABC):
-    """A family of distributions for one column, with a prior or a value for each parameter."""
-
-    shared: str | Sequence[str] = field(default=(), kw_only=True)
-
-    domains: ClassVar[dict[str, tuple[float, float]]] = {}
-    """The range of each parameter, in the order of the columns of Stan's `theta`."""
-    axis: ClassVar[str] = "linear"
-    """The scale on which the density is smooth: ``linear``, ``log`` or ``logit``."""
-    discrete: ClassVar[bool] = False
-    takes: ClassVar[str | None] = None
-    """The argument of `fit` that only this kernel uses."""
-    needs: ClassVar[str] = "finite values"
-    conjugate_priors: ClassVar[dict[str, tuple[type, ...]]] = {}
+    """The distribution of a row given its component, with a prior for each parameter."""
 
     def __init_subclass__(cls) -> None:
-        if not cls.__name__.startswith("_"):
+        if not cls.__name__.startswith("_") and not cls.__name__.endswith("Kernel"):
             REGISTRY[cls.family()] = cls
 
     @classmethod
     def family(cls) -> str:
         return re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
 
-    def __post_init__(self) -> None:
-        for name, domain in self.domains.items():
-            self._set(name, self._checked(name, getattr(self, name), *domain))
-        shared = (self.shared,) if isinstance(self.shared, str) else tuple(self.shared or ())
-        if unknown := [name for name in shared if name not in self.domains]:
-            raise ValueError(
-                f"{type(self).__name__} has no parameter {unknown[0]!r} to share. "
-                f"Its parameters are {list(self.domains)}."
-            )
-        self._set("shared", tuple(name for name in self.domains if name in shared))
-
-    def _checked(self, name: str, value: Any, low: float, high: float) -> Parameter:
-        label = self._label(name)
-        if value is None:
-            return None
-        if not isinstance(value, Prior):
-            if isinstance(value, Kernel):
-                raise TypeError(f"{label} was given a kernel. Use the prior from `priors`.")
-            number = priors.real(value, f"{label}, if not a prior,")
-            if not low < number < high:
-                raise ValueError(f"{label} must lie between {low} and {high}, not {number}.")
-            return number
-        if name != "sigma" and isinstance(priors.untruncated(value), priors.HierarchicalPrecision):
-            raise ValueError(f"HierarchicalPrecision is a prior for sigma, not for {label}.")
-        if value.support[0] < low or value.support[1] > high:
-            # The part of the prior that makes sense is kept, as in Stan and BUGS.
-            return priors.Truncated(value, low, high)
-        return value
-
     def __repr__(self) -> str:
-        names = [item.name for item in fields(self) if item.name != "shared"]
-        shown = [
-            f"{name}={priors.show(getattr(self, name))}"
-            for name in [*names, "shared"]
-            if getattr(self, name) not in (None, ())
-        ]
+        ordered = sorted(fields(self), key=lambda item: item.kw_only is True)
+        values = {item.name: getattr(self, item.name) for item in ordered}
+        shown = [f"{name}={priors.show(x)}" for name, x in values.items() if x not in (None, ())]
         return f"{type(self).__name__}({', '.join(shown)})"
 
-    @property
-    def learned(self) -> dict[str, Prior]:
-        """The prior of each parameter that is not fixed."""
-        values = {name: getattr(self, name) for name in self.domains}
-        return {name: value for name, value in values.items() if isinstance(value, Prior)}
+
+class Variable(NamedTuple):
+    """Draws of one unknown, with the labels along each axis but the first.
+
+    `learned` marks the entries that the summary shows.
+    """
+
+    values: np.ndarray
+    coords: dict[str, Any]
+    learned: np.ndarray | bool = True
+
+
+@dataclass(frozen=True)
+class Components(ABC):
+    """A mixture's kernels taken together: one for all components, or one for each.
+
+    There is a subclass for each shape of data. Methods that take parameters need the defaults
+    filled in first.
+    """
+
+    kernels: tuple[Any, ...]
+
+    has_shapely_clusters: ClassVar[bool] = True
+    """Whether components are blobs in `coordinates`, so that k-means++ gives good starts."""
+
+    # The data
+
+    @abstractmethod
+    def observe(
+        self, data: Any, given: dict[str, Any], like: Observations | None = None
+    ) -> Observations:
+        """Read training data, or with `like`, new rows coded as the training rows were."""
+
+    def check_model(self, k: int | None) -> None:
+        """Refuse kernels that make no sense together, or as `k` components."""
+        if len(self.kernels) > 1:
+            raise ValueError(
+                f"{type(self.kernels[0]).__name__} cannot be in a list of kernels. Give one, and "
+                "the number of components."
+            )
+
+    def possible_rows(self, observed: Observations) -> np.ndarray:
+        """Whether each kernel could have given each row, shaped (kernel, row)."""
+        return np.ones((len(self.kernels), len(observed.rows)), bool)
 
     @property
-    def has_unknowns(self) -> bool:
-        return not all(isinstance(getattr(self, name), float) for name in self.domains)
+    def needs(self) -> str:
+        """What rows must be like, for an error message."""
+        return ""
 
-    def support(self, rows: Rows) -> tuple[Any, Any]:
-        """The least and greatest value that each row could have."""
-        return {"linear": REAL, "log": POSITIVE, "logit": PROBABILITY}[self.axis]
+    @abstractmethod
+    def with_defaults(self, observed: Observations) -> Self:
+        """These kernels with a prior, scaled to the data, for each one that was left out."""
 
-    def with_defaults(self, spread: Spread) -> Self:
-        """This kernel with a prior for each parameter that was left out."""
-        missing = [name for name in self.domains if getattr(self, name) is None]
-        if not missing:
-            return self
-        defaults = self.default_priors(spread)
-        return replace(self, **{name: defaults[name] for name in missing})
+    @abstractmethod
+    def template(
+        self, n: int, given: dict[str, Any], like: Observations, rng: np.random.Generator
+    ) -> Rows:
+        """`n` rows whose values are yet to be simulated."""
 
-    def default_priors(self, spread: Spread) -> dict[str, Prior]:
+    def as_data(self, y: np.ndarray, rows: Rows, like: Observations) -> Any:
+        """Simulated values in the form in which the user gave the data."""
+        return y
+
+    def is_mass(self, rows: Rows) -> np.ndarray:
+        """Whether each row is scored by a probability and not a density."""
+        return np.zeros(len(rows), bool)
+
+    # The likelihood
+
+    @abstractmethod
+    def log_density(self, parameters: Parameters, rows: Rows) -> np.ndarray:
+        """Each row's log-likelihood, shaped (draw, component, row)."""
+
+    @abstractmethod
+    def simulate(
+        self, rng: np.random.Generator, parameters: Parameters, component: np.ndarray, rows: Rows
+    ) -> np.ndarray:
+        """A value for each row. Here the first axis of the parameters is the row."""
+
+    def smooth_runs(self, rows: Rows) -> Iterator[tuple[np.ndarray | slice, str]]:
+        """Split rows into sets that differ only in one value, on which the likelihood is smooth.
+
+        Each comes with the scale on which it is smooth, or with "" if it is not such a set.
+        """
+        yield slice(None), ""
+
+    # The prior
+
+    @abstractmethod
+    def priors(self) -> dict[str, Any]:
+        """The prior or fixed value of each parameter, by name."""
+
+    @abstractmethod
+    def sample_prior(
+        self, rng: np.random.Generator, n_draws: int, k: int, common: Parameters | None = None
+    ) -> tuple[Parameters, Parameters]:
+        """Draws of the parameters, and of what they have in common unless that is given."""
+
+    def start_common(self, parameters: Parameters, sizes: np.ndarray) -> Parameters:
+        """Likely values of what the components have in common, given those that hold rows."""
         return {}
 
     @abstractmethod
-    def law(self, extras: dict[str, np.ndarray], *parameters: np.ndarray) -> Law:
-        """The distribution of rows with these extras."""
+    def log_occam(self, parameters: Parameters, sizes: np.ndarray) -> np.ndarray:
+        """Roughly, the log prior mass of the parameter values that fit as well as these.
+
+        Added to the log-likelihood, it gives the posterior mass of a mode to a few log units.
+        """
+
+    # Starts and results
 
     @abstractmethod
-    def supports(self, rows: Rows) -> np.ndarray:
-        """Whether each row's point is a possible value."""
+    def estimator(self, rows: Rows) -> Estimator: ...
 
-    def from_moments(self, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Parameters under which `values` have this mean and variance."""
-        return ()
+    @abstractmethod
+    def coordinates(self, rows: Rows) -> np.ndarray:
+        """The rows as points, shaped (row, dimension), whose distances suggest clusters."""
 
-    def values(self, rows: Rows) -> np.ndarray:
-        """The rows on the scale of `from_moments` and of the default priors."""
-        return rows.points
+    @abstractmethod
+    def location(self, parameters: Parameters) -> np.ndarray:
+        """What components are ordered by, shaped (draw, component)."""
 
-    def influence(self, rows: Rows, *parameters: np.ndarray) -> np.ndarray | float:
-        """How much each row tells about the mean, given the parameters so far."""
-        return rows.extras.get("size", 1.0)
+    @abstractmethod
+    def variables(self, parameters: Parameters) -> dict[str, Variable]:
+        """The parameters as they are reported."""
 
-    def location(self, *parameters: np.ndarray) -> np.ndarray:
-        """What components are ordered by."""
-        return parameters[0]
+    def groups(self, k: int) -> np.ndarray:
+        """A number for each component; equal numbers mark equal kernels and priors."""
+        return np.broadcast_to([self.kernels.index(kernel) for kernel in self.kernels], k).copy()
 
-    def pool(self, shares: np.ndarray, *parameters: np.ndarray) -> tuple[np.ndarray, ...]:
-        """One set of parameters for several components, which lie along the last axis."""
-        return tuple(np.sum(shares * values, axis=-1) for values in parameters)
+    def sharing(self, name: str, k: int) -> np.ndarray:
+        """Whether each component takes part in a common value of this parameter."""
+        return np.zeros(k, bool)
 
-    def log_density(self, rows: Rows, *parameters: np.ndarray) -> np.ndarray:
-        """The log density or probability at each row's `y`; rows lie along the last axis."""
-        distribution, arguments = self.law(rows.extras, *parameters)
-        evaluate = distribution.logpmf if self.discrete else distribution.logpdf
-        return evaluate(rows.y, **arguments)
+    def pool(self, parameters: Parameters, shares: np.ndarray) -> Parameters:
+        """The parameters of clusters, from their `shares` (draw, cluster, component)."""
+        return {name: np.einsum("sck,sk...->sc...", shares, x) for name, x in parameters.items()}
 
-    def log_interval(self, rows: Rows, *parameters: np.ndarray) -> np.ndarray:
-        """The log probability of each row's closed interval."""
-        distribution, arguments = self.law(rows.extras, *parameters)
-        above = np.ceil(rows.y) - 1 if self.discrete else rows.y
-        up_to = rows.extras["upper"]
-        if np.isneginf(above).all():
-            return distribution.logcdf(up_to, **arguments)
-        beyond = distribution.logsf(above, **arguments)
-        if np.isposinf(up_to).all():
-            return beyond
-        # The difference of the two smaller tails keeps its digits.
-        right = beyond < math.log(0.5)
-        larger = np.where(right, beyond, distribution.logcdf(up_to, **arguments))
-        smaller = np.where(
-            right, distribution.logsf(up_to, **arguments), distribution.logcdf(above, **arguments)
-        )
-        return np.where(larger > smaller, larger + np.log(-np.expm1(smaller - larger)), -np.inf)
+    def unidentified(self, rows: Rows, k: int) -> list[str]:
+        """Say so if no amount of such data could tell `k` components apart."""
+        return []
 
-    def simulate(
-        self, rng: np.random.Generator, extras: dict[str, np.ndarray], *parameters: np.ndarray
-    ) -> np.ndarray:
-        distribution, arguments = self.law(extras, *parameters)
-        return distribution.rvs(**arguments, random_state=rng)
+    def notes(self, rows: Rows) -> list[str]:
+        """What the user should know about these kernels on these rows."""
+        return []

@@ -11,13 +11,15 @@ import scipy
 from pymix_stan import backend, columns, priors, starts
 from pymix_stan.draws import Draws
 from pymix_stan.fit import Fit
-from pymix_stan.kernels import Binomial, Components
-from pymix_stan.models import checks, export, stan_data
+from pymix_stan.kernels import Binomial, ScalarComponents
+from pymix_stan.models import checks, export
 from pymix_stan.models.mixture import prior_fit, warned
+from pymix_stan.models.programs.base import log_simplex, stats
+from pymix_stan.models.programs.codes import Data, with_options
+from pymix_stan.models.programs.scalar import ScalarProgram
 from pymix_stan.models.samplers import Sampler, by_chain, flattened
 from pymix_stan.models.sampling import Run, Stopwatch
 from pymix_stan.models.settings import BUDGET, DRAWS, Settings
-from pymix_stan.models.stan_data import Data, Program
 from pymix_stan.observations import observe
 from pymix_stan.posterior import Problem
 from pymix_stan.priors import Specification
@@ -26,7 +28,7 @@ from pymix_stan.threads import one_blas_thread
 from pymix_stan.weights import Dirichlet
 
 # The likelihood, and a flat prior that only guides the search for starts.
-_COMPONENTS = Components((Binomial(p=priors.Beta(1, 1)),))
+_COMPONENTS = ScalarComponents((Binomial(p=priors.Beta(1, 1)),))
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,7 +95,7 @@ class BattingMixture(Specification):
         with one_blas_thread():
             with stopwatch.running():
                 problem = self._problem(hits, at_bats, counts)
-                checks.check_enough(_COMPONENTS, problem.weights, problem.observed)
+                checks.check_enough(problem.weights, problem.observed)
                 started = self._begin(problem, problem.rows, settings)
             run = Run(problem, started, settings, stopwatch, relabels=False)
             return warned(Fit(self, *run.finish()))
@@ -170,9 +172,9 @@ class BattingMixture(Specification):
             "dirichlet_shape": np.broadcast_to(self.alpha, self.k),
         }
         sampler = _OrderedNuts(
-            Program(problem, rows, self.k), _draws(found.log_weight, steps, 1), rng
+            ScalarProgram(problem, rows, self.k), _draws(found.log_weight, steps, 1), rng
         )
-        sampler.data = stan_data.with_options(data)
+        sampler.data = with_options(data)
         return sampler
 
 
@@ -189,6 +191,7 @@ class _OrderedNuts(Sampler):
     name = "nuts"
     data: Data
     caution = 1
+    thin = 4  # the tail where one group empties is long, and steps are cheap
 
     def seconds_per_step(self) -> float:
         return 30 * (2e-6 + 4e-8 * len(self.program.rows) * self.program.k)
@@ -217,7 +220,7 @@ class _OrderedNuts(Sampler):
         values = flattened(run.values)
         gaps = values.get("delta", np.empty((len(values["weight"]), 0)))
         steps = np.column_stack([values["first_logit"], gaps])
-        draws = _draws(stan_data.log_simplex(values["weight"]), steps, len(inits))
+        draws = _draws(log_simplex(values["weight"]), steps, len(inits))
         self.states = draws.last()
         self.spent += len(inits) * (500 + n_draws * self.thin) * self.seconds_per_step()
-        return replace(draws, stats=stan_data.stats(values))
+        return replace(draws, stats=stats(values))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pymix_stan import backend
-from pymix_stan.models.stan_data import Data
+from pymix_stan.models.programs.codes import Data
 from pymix_stan.observations import clipped
 from pymix_stan.posterior import Problem
 from pymix_stan.rows import Rows

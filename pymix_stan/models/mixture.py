@@ -18,7 +18,7 @@ from pymix_stan.kernels import Components, Kernel
 from pymix_stan.models import checks, export, starting
 from pymix_stan.models.sampling import Run, Stopwatch
 from pymix_stan.models.settings import BUDGET, DRAWS, Settings
-from pymix_stan.observations import observe
+from pymix_stan.observations import by_name
 from pymix_stan.posterior import Posterior, Problem
 from pymix_stan.priors import Specification
 from pymix_stan.threads import one_blas_thread
@@ -88,7 +88,7 @@ class Mixture(Specification):
 
     @property
     def components(self) -> Components:
-        return Components(self.kernel if isinstance(self.kernel, tuple) else (self.kernel,))
+        return kernels.assemble(self.kernel if isinstance(self.kernel, tuple) else (self.kernel,))
 
     def fit(
         self,
@@ -161,31 +161,28 @@ class Mixture(Specification):
         data: Any,
         *,
         seed: int | None = None,
-        sampler: str = "nuts",
+        sampler: str | None = None,
         **observed: Any,
     ) -> Path:
         """Write one Stan file, its data and starting values, for plain CmdStan to run.
 
         The rows are written as given, not compressed. Returns the path of the Stan file, whose
-        first lines give the commands.
+        first lines give the commands. The sampler is NUTS unless the model needs Gibbs.
         """
         settings = Settings.checked(seed, 4, None, BUDGET, False)
-        if sampler == "nuts" and starting.needs_gibbs(self.weights):
-            sampler = "gibbs"
-        problem = self._problem(data, observed, sampler)
+        problem = self._problem(data, observed, sampler or "auto")
+        sampler = sampler or ("gibbs" if starting.refusal(problem, "nuts") else "nuts")
         started = starting.begin(problem, sampler, 4, settings.rng(), rows=export.rows_of(problem))
         return export.write(Path(folder), *started.standalone())
 
     def _problem(self, data: Any, given: dict[str, Any], sampler: str | None) -> Problem:
         if sampler not in (*_SAMPLERS, None):
             raise ValueError(f"sampler must be one of {_SAMPLERS}, not {sampler!r}.")
-        self.components.check_arguments(given)
-        observed = observe(data, given)
+        observed = self.components.observe(*by_name(data, given))
         checks.check_rows(self.components, self.weights, observed)
         if sampler is not None:
-            checks.check_enough(self.components, self.weights, observed)
-        components = self.components.with_defaults(observed.distinct, observed.truncate is not None)
-        checks.check_priors(components)
+            checks.check_enough(self.weights, observed)
+        components = self.components.with_defaults(observed)
         problem = Problem(components, self.weights, observed)
         reasons = [
             starting.refusal(problem, name)
@@ -205,12 +202,7 @@ class Mixture(Specification):
 
     def priors(self) -> dict[str, Any]:
         """The prior or fixed value of each unknown, by name."""
-        listed: dict[str, Any] = {"weight": self.weights}
-        for b, kernel in enumerate(self.components.kernels):
-            for name in kernel.domains:
-                is_own = isinstance(self.kernel, tuple) and name not in kernel.shared
-                listed[f"{name}[{b}]" if is_own else name] = getattr(kernel, name)
-        return listed
+        return {"weight": self.weights, **self.components.priors()}
 
 
 def warned(fit: Fit) -> Fit:

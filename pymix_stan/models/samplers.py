@@ -11,11 +11,10 @@ import numpy as np
 from pymix_stan import backend
 from pymix_stan.draws import Draws
 from pymix_stan.models import metric
+from pymix_stan.models.programs import Program
+from pymix_stan.models.programs.codes import Data
 from pymix_stan.models.settings import DRAWS
-from pymix_stan.models.stan_data import Data, Program
 from pymix_stan.posterior import Problem
-from pymix_stan.rows import Rows
-from pymix_stan.weights import RandomK
 
 WELL_FILLED = 20
 """A component with this many rows has its stick centred, and dense correlations in the metric."""
@@ -74,11 +73,8 @@ class Sampler(ABC):
 
     def _digits(self, finest: float = 1.0) -> int:
         """Significant figures that resolve a posterior sd, or `finest`, to one part in 10,000."""
-        parameters, ratio = self.states.parameters, 1.0
-        if "sigma" in parameters:
-            held = self.states.weight * self.program.problem.observed.n_units > 0.5
-            ratio += np.nanmax(np.abs(parameters["mu"] / parameters["sigma"]) * held, initial=0)
-        ratio = max(ratio * self.program.problem.observed.n_units**0.5, 1 / finest)
+        n_units = self.program.problem.observed.n_units
+        ratio = max(self.program.size_to_spread(self.states) * n_units**0.5, 1 / finest)
         return min(17, 5 + math.ceil(math.log10(ratio)))
 
 
@@ -91,78 +87,34 @@ def flattened(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: each.reshape(-1, *each.shape[2:]) for name, each in values.items()}
 
 
-def _cells(rows: Rows) -> float:
-    """The work of one component's likelihood, in plain rows."""
-    return len(rows) + 60.0 * rows.is_interval.sum()
-
-
-def sweep_seconds(program: Program) -> float:
-    """The estimated CPU time of one Gibbs sweep."""
-    rows, problem = program.rows, program.problem
-    k = min(program.k, 10) if isinstance(problem.weights, RandomK) else program.k
-    cells = _cells(rows)
-    draws = np.minimum(rows.unit_count, 4 * min(k, 5)).sum()
-    seconds = 2e-6 + 2e-7 * k + 2e-9 * cells * k + 2e-8 * draws
-    if not problem.components.conjugate or rows.is_interval.any():
-        n_learned = max(len(kernel.learned) for kernel in problem.components.kernels)
-        seconds += n_learned * (1e-5 * min(k, 5) + 6e-8 * cells)
-    return seconds
-
-
 class Gibbs(Sampler):
     name = "gibbs"
 
     def __init__(self, program: Program, states: Draws, rng: np.random.Generator) -> None:
         super().__init__(program, states, rng)
-        n_units = program.problem.observed.n_units
-        # Below a few hundred rows, Gibbs steps alone give more for the time.
-        self.moves = int(min(n_units**0.5 / 2.5, 40)) if n_units >= 250 else 0
         if program.problem.weights.clusters_unknown:
             # The number of clusters moves slowly, and writing a draw costs as much as a sweep.
             self.thin = int(np.clip(2e-4 / self.seconds_per_step(), 3, 12))
 
     def seconds_per_step(self) -> float:
-        return sweep_seconds(self.program) + self.moves * (2e-6 + 8e-9 * _cells(self.program.rows))
+        return self.program.sweep_seconds()
 
-    def inits(self) -> list[Data]:
-        start = {"start_log_weight": np.maximum(self.states.log_weight, -700)}
-        return by_chain(self.program.raw(self.states) | start)
-
-    def data(self, n_draws: int) -> Data:
-        return self.program.gibbs_data(100 * self.thin, n_draws, self.thin, self.moves)
-
-    def standalone(self) -> tuple[str, Data, list[Data], str]:
-        return (
-            "gibbs_mixture",
-            self.data(DRAWS),
-            self.inits(),
-            "algorithm=fixed_param num_samples=1 ",
-        )
+    def standalone(self, n_draws: int = DRAWS) -> tuple[str, Data, list[Data], str]:
+        data = self.program.gibbs_data(100 * self.thin, n_draws, self.thin)
+        inits = by_chain(self.program.gibbs_start(self.states))
+        return self.program.gibbs_name, data, inits, "algorithm=fixed_param num_samples=1 "
 
     def run(self, n_draws: int) -> Draws:
-        chains = len(self.states)
-        run = backend.generate(
-            "gibbs_mixture",
-            self.data(n_draws),
-            self.inits(),
-            seed=self.next_seed(),
-            digits=self._digits(),
-        )
-        values = {name: each[:, 0] for name, each in run.values.items()}
-        wanted = {
-            "weight",
-            "theta",
-            "alpha",
-            "precision_rate",
-            "n_components",
-            "n_clusters",
-            "total_log_lik",
+        name, data, inits, _ = self.standalone(n_draws)
+        run = backend.generate(name, data, inits, seed=self.next_seed(), digits=self._digits())
+        made = {
+            name: values[:, 0]
+            for name, values in run.values.items()
+            if name not in inits[0] and not name.endswith("__")
         }
-        draws = self.program.read(
-            flattened({name: values[name] for name in wanted & values.keys()}), chains
-        )
+        draws = self.program.read(flattened(made), len(inits))
         self.states = draws.last()
-        self.spent += chains * (n_draws + 100) * self.thin * self.seconds_per_step()
+        self.spent += len(inits) * (n_draws + 100) * self.thin * self.seconds_per_step()
         return draws
 
 
@@ -183,19 +135,21 @@ class Nuts(Sampler):
             filled = states.weight * problem.observed.n_units >= WELL_FILLED
             self.centred = int(np.cumprod(filled, axis=1).sum(axis=1).min())
         self.data = program.nuts_data(self.centred)
-        raw = program.raw(states) | {"raw_stick": program.raw_sticks(states, self.centred)}
+        raw = program.nuts_start(states, self.centred)
         self.sizes = {name: values.shape[1] for name, values in raw.items() if values.size}
         self.position = np.hstack(list(raw.values()))
-        self.metrics = [np.diag(row**2) for row in program.raw_scales(states, self.centred)]
+        self.metrics = [np.diag(row**2) for row in program.nuts_scales(states, self.centred)]
         self.windows: tuple[int, ...] = _WINDOWS
         self.step_sizes = [0.2] * len(states)
         self.caution = int(problem.weights.clusters_unknown)
         self.gradients_per_step = 15.0
 
-    def start_at_modes(self, candidates: Draws, plausible: float) -> None:
-        """Climb from each candidate, and spread the chains around the modes that hold real mass."""
-        raw = self.program.raw(candidates)
-        raw["raw_stick"] = self.program.raw_sticks(candidates, self.centred)
+    def start_at_modes(self, candidates: Draws, plausible: float) -> bool:
+        """Climb from each candidate, and spread the chains around the modes that hold real mass.
+
+        Returns whether there is just one, and it is shaped like a normal distribution.
+        """
+        raw = self.program.nuts_start(candidates, self.centred)
         found = [backend.mode(self.program.nuts_name, self.data, init) for init in by_chain(raw)]
         peaks = [
             metric.Peak.of(self._joined(mode.values), mode.log_density, mode.hessian)
@@ -203,7 +157,7 @@ class Nuts(Sampler):
             if mode is not None
         ]
         if not peaks:
-            return
+            return False
         peaks.sort(key=lambda peak: -peak.log_mass)
         peaks = [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass - plausible]
         if all(peak.is_regular for peak in peaks):
@@ -211,12 +165,10 @@ class Nuts(Sampler):
             self.position = np.array([peak.scatter(self.rng) for peak in chosen])
             self.metrics = [peak.covariance for peak in chosen]
             self.step_sizes, self.windows = [0.7] * len(chosen), ()
+        return not self.windows and peaks[-1].log_mass > peaks[0].log_mass - 0.1
 
     def seconds_per_step(self) -> float:
-        rows, k = self.program.rows, self.program.k
-        is_general = rows.subject is not None or rows.unit_label is not None
-        cells = len(rows) * (10 if is_general else 1) + 300.0 * rows.is_interval.sum()
-        return self.gradients_per_step * (3e-6 + 7e-7 * k + 4e-9 * cells * k)
+        return self.gradients_per_step * self.program.gradient_seconds()
 
     def refine(self, problem: Problem) -> None:
         super().refine(problem)

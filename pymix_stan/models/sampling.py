@@ -10,6 +10,7 @@ import numpy as np
 
 from pymix_stan import compress, diagnostics, labelling, starts
 from pymix_stan.diagnostics import Diagnostics, Mixing
+from pymix_stan.draws import Draws, concatenate
 from pymix_stan.fit import Sampling
 from pymix_stan.models import starting
 from pymix_stan.models.samplers import Sampler
@@ -18,7 +19,7 @@ from pymix_stan.posterior import Posterior, Problem
 
 _MOST_RESTARTS = 3
 _MOST_ROUNDS = 30
-_TARGET_ESS = 1200
+_TARGET_ESS = 800
 
 
 @dataclass
@@ -51,6 +52,9 @@ class Run:
     compression_error: float = 0.0
     restarts: int = 0
     tries_to_cross: int = 0
+    kept: Draws | None = None
+    """Draws that the next run adds to, `spacing` steps apart."""
+    spacing: int = 0
     repairs: list[str] = field(default_factory=list)
 
     def finish(self) -> tuple[Posterior, np.ndarray | None, Diagnostics, Sampling]:
@@ -67,7 +71,7 @@ class Run:
         ) as bar:
             for rounds_left in reversed(range(_MOST_ROUNDS)):
                 with self.stopwatch.running():
-                    posterior = Posterior(self.problem, self.sampler.run(n_draws))
+                    posterior = Posterior(self.problem, self._extend(n_draws))
                     self.compression_error = compress.error(
                         self.problem.components,
                         posterior.draws,
@@ -78,7 +82,7 @@ class Run:
                 if not repair:
                     permutations, relabelled = self._relabel(posterior)
                     mixing = diagnostics.measure(relabelled)
-                    repair = self._repair_mixing(mixing, n_draws) if rounds_left else ""
+                    repair = self._repair_mixing(mixing, posterior.draws) if rounds_left else ""
                 if not repair:
                     break
                 self.repairs.append(repair)
@@ -87,13 +91,29 @@ class Run:
         record = Sampling(
             sampler=self.sampler.name,
             seed=self.settings.seed,
-            thin=self.sampler.thin,
+            thin=self.spacing,
             rows=len(self.sampler.program.rows),
             compression_error=self.compression_error,
             repairs=self.repairs,
             cpu_seconds=self.stopwatch.seconds,
         )
         return posterior, permutations, self._verdict(relabelled, mixing), record
+
+    def _extend(self, n_draws: int) -> Draws:
+        """Run on, and return `n_draws` evenly spaced over the steps kept and the new ones."""
+        earlier, new = self.kept, self.sampler.run(n_draws)
+        self.kept = None
+        if earlier is None:
+            self.spacing = self.sampler.thin
+            return new
+        steps = np.arange(1, n_draws + 1)
+        at = np.concatenate(
+            [steps * self.spacing, n_draws * self.spacing + steps * self.sampler.thin]
+        )
+        self.spacing += self.sampler.thin
+        is_new, draw = np.divmod(np.searchsorted(at, steps * self.spacing), n_draws)
+        chosen = is_new * len(earlier) + draw + n_draws * np.arange(new.chains)[:, None]
+        return replace(concatenate([earlier, new]).take(chosen.ravel()), chains=new.chains)
 
     def _relabel(self, posterior: Posterior) -> tuple[np.ndarray | None, Posterior]:
         if self.problem.weights.clusters_unknown or not self.relabels:
@@ -140,22 +160,25 @@ class Run:
         k = starting.truncation(weights, n_units, n_clusters, draws.common.get("alpha"))
         return min(max(k, math.ceil(1.25 * draws.k) + 1), starting.LONGEST_TRUNCATION)
 
-    def _repair_mixing(self, mixing: Mixing, n_draws: int) -> str:
+    def _repair_mixing(self, mixing: Mixing, draws: Draws) -> str:
         """Take smaller steps or more of them, if the budget allows. Returns what was done."""
         sampler = self.sampler
-        per_thin = self.settings.chains * n_draws * sampler.seconds_per_step()
+        per_thin = len(draws) * sampler.seconds_per_step()
         affordable = int((self.settings.budget - sampler.spent) / per_thin)
         if mixing.divergences and affordable >= 2 * sampler.thin and sampler.take_smaller_steps():
             return "took smaller steps"
         if mixing.converged or self.settings.draws is not None:
             return ""
         self.tries_to_cross += mixing.in_separate_modes
-        wanted = np.clip(_TARGET_ESS / max(mixing.ess, 1), 2, 10) * sampler.thin
-        thin = min(math.ceil(wanted), affordable)
-        if thin <= sampler.thin or (mixing.in_separate_modes and self.tries_to_cross > 2):
+        # Draws far from agreement are taken for warm-up, and the others are added to.
+        keeps = mixing.r_hat < 1.15 and not mixing.divergences
+        growth = np.clip(_TARGET_ESS / max(mixing.ess, 1), 2, 10) - keeps
+        thin = min(math.ceil(growth * self.spacing), affordable)
+        is_hopeless = mixing.in_separate_modes and self.tries_to_cross > 2
+        if thin <= (0.25 if keeps else 1) * self.spacing or is_hopeless:
             return ""
-        sampler.thin = thin
-        return f"lengthened the chains to {thin} steps a draw"
+        sampler.thin, self.kept = thin, draws if keeps else None
+        return f"lengthened the chains to {thin + keeps * self.spacing} steps a draw"
 
     def _verdict(self, posterior: Posterior, mixing: Mixing) -> Diagnostics:
         if self.settings.draws is None:
@@ -180,5 +203,5 @@ class Run:
         problems += diagnostics.unidentified(posterior)
         if self.relabels:
             problems += diagnostics.redundant_components(posterior)
-        notes = diagnostics.notes(posterior)
+        notes = self.problem.components.notes(self.problem.rows)
         return Diagnostics(problems, notes, mixing.r_hat, mixing.ess, mixing.divergences)

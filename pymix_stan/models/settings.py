@@ -11,7 +11,7 @@ from pymix_stan.priors import positive, whole
 DRAWS = 1000
 """Draws kept from each chain by default. Longer chains are thinned to this."""
 
-BUDGET = 60.0
+BUDGET = 120.0
 
 
 @dataclass(frozen=True)

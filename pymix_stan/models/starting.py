@@ -4,8 +4,8 @@ import numpy as np
 
 from pymix_stan import compress, diagnostics, starts
 from pymix_stan.draws import Draws
-from pymix_stan.models.samplers import WELL_FILLED, Gibbs, Nuts, Sampler, sweep_seconds
-from pymix_stan.models.stan_data import Program
+from pymix_stan.models.programs import Program, program_for
+from pymix_stan.models.samplers import WELL_FILLED, Gibbs, Nuts, Sampler
 from pymix_stan.posterior import Problem
 from pymix_stan.priors import Prior
 from pymix_stan.rows import UNKNOWN, Rows
@@ -16,7 +16,9 @@ LONGEST_TRUNCATION = 1000
 _MOST_MODES = 3
 
 
-def truncation(weights: WeightPrior, n_units: float, n_clusters: int, alpha: np.ndarray | None) -> int:
+def truncation(
+    weights: WeightPrior, n_units: float, n_clusters: int, alpha: np.ndarray | None
+) -> int:
     """A guess at the fewest components that leave next to no rows beyond the last.
 
     `alpha` holds posterior draws, if there are any yet. After the clusters found so far, each
@@ -47,14 +49,12 @@ def prior_truncation(weights: WeightPrior, n_units: float, rng: np.random.Genera
     return k
 
 
-def needs_gibbs(weights: WeightPrior) -> bool:
-    return isinstance(weights, RandomK)
-
-
 def refusal(problem: Problem, sampler: str) -> str:
     """Why this sampler cannot serve the problem, or nothing if it can."""
-    if sampler == "nuts" and needs_gibbs(problem.weights):
+    if sampler == "nuts" and isinstance(problem.weights, RandomK):
         return "NUTS cannot change the number of components as RandomK does"
+    if sampler == "nuts" and not program_for(problem.components).has_nuts:
+        return f"{type(problem.components.kernels[0]).__name__} has only a Gibbs sampler"
     if sampler == "gibbs" and problem.observed.truncate and problem.rows.subject is not None:
         return "the Gibbs sampler does not take truncate= together with subject="
     return ""
@@ -65,14 +65,19 @@ def choose(program: Program, found: starts.Solutions) -> str:
     problem = program.problem
     if refusal(problem, "gibbs"):
         return "nuts"
-    if problem.weights.clusters_unknown or (not program.slots and program.k == 1):
+    if problem.weights.clusters_unknown or refusal(problem, "nuts"):
         return "gibbs"
     sizes = found.draws.weight[0] * problem.observed.n_units
-    has_rivals = np.sum(found.score > found.score[0] - starts.PLAUSIBLE) > 1
-    is_cheap = sweep_seconds(program) < 3e-4
-    if is_cheap and (sizes.min() < WELL_FILLED or has_rivals or not problem.weights.exchangeable):
+    is_awkward = sizes.min() < WELL_FILLED or not problem.weights.exchangeable
+    if is_awkward and _gibbs_is_affordable(program):
         return "gibbs"
-    return "nuts"
+    share, count = found.share[0], problem.sketch.unit_count
+    doubt = (share * (1 - share)) @ count / np.maximum(share @ count, 1)
+    return "gibbs" if program.prefers_gibbs(doubt.max()) else "nuts"
+
+
+def _gibbs_is_affordable(program: Program) -> bool:
+    return not refusal(program.problem, "gibbs") and program.sweep_seconds() < 5e-4
 
 
 def begin(
@@ -96,16 +101,17 @@ def begin(
         )
 
     states = prepared(search.dispersed(found, chains))
-    program = Program(problem, rows or _coarsest(problem, states), k)
+    program = program_for(problem.components)(problem, rows or _coarsest(problem, states), k)
     if (choose(program, found) if sampler == "auto" else sampler) == "gibbs":
         return Gibbs(program, states, rng)
     nuts = Nuts(program, states, rng)
     if not weights.clusters_unknown and rows is None:
         # EM ignores truncation, only approximates some kernels and may have stopped early.
         close = found.score >= found.score[0] - 2 * starts.PLAUSIBLE - 1e-3 * n_units
-        nuts.start_at_modes(
-            prepared(found.draws.take(np.flatnonzero(close)[:_MOST_MODES])), starts.PLAUSIBLE
-        )
+        candidates = prepared(found.draws.take(np.flatnonzero(close)[:_MOST_MODES]))
+        is_simple = nuts.start_at_modes(candidates, starts.PLAUSIBLE)
+        if sampler == "auto" and not is_simple and _gibbs_is_affordable(program):
+            return Gibbs(program, states, rng)
     return nuts
 
 
@@ -113,7 +119,10 @@ def _coarsest(problem: Problem, states: Draws) -> Rows:
     """The fewest rows that look accurate enough at the starts; the draws get a proper check."""
     for bins in (problem.bins // 4, problem.bins // 2):
         rows = compress.compress(problem.components, problem.compressed, bins)
-        if compress.error(problem.components, states, problem.compressed, rows) < compress.TOLERANCE / 4:
+        if (
+            compress.error(problem.components, states, problem.compressed, rows)
+            < compress.TOLERANCE / 4
+        ):
             return rows
     return problem.compressed
 

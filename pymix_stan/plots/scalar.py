@@ -1,56 +1,22 @@
-"""Pictures of a fit."""
+"""Pictures of a fit to one column."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from pymix_stan import predict
 from pymix_stan.draws import log_terms, normalise
+from pymix_stan.plots.common import DATA, FIT, MOST_IN_LEGEND, coarse, colour, label_values, noun
 from pymix_stan.posterior import Posterior
 from pymix_stan.rows import Rows
 
 if TYPE_CHECKING:
     from pymix_stan.fit import Fit
 
-_DATA, _FIT = "0.82", "0.1"
 _GRID = 300
-_MOST_IN_LEGEND = 8
 _MOST_SIMULATED = 5000
-
-
-def draw(fit: "Fit", kind: str, ax: Any) -> Any:
-    if kind not in _KINDS:
-        raise ValueError(f"There is no plot {kind!r}. Choose from {list(_KINDS)}.")
-    if ax is None:
-        shape, size = ((1, 2), (10, 3.8)) if kind == "trace" else ((1, 1), (7, 4.2))
-        ax = plt.subplots(*shape, figsize=size, sharey=True, layout="constrained")[1]
-    _KINDS[kind](fit, ax)
-    for each in np.ravel(ax):
-        each.spines[["top", "right"]].set_visible(False)
-    return ax
-
-
-def _colour(component: int) -> str:
-    return f"C{component % 10}"
-
-
-def _label_values(fit: "Fit", ax: Axes) -> None:
-    # A column's name is text, not mathtext.
-    ax.set_xlabel(fit._observed.name, parse_math=False)
-
-
-def _noun(fit: "Fit") -> str:
-    return "cluster" if fit._by_cluster else "component"
-
-
-def _coarse(fit: "Fit") -> Posterior:
-    """Enough draws for a curve."""
-    return replace(fit._posterior, draws=fit._posterior.draws.thinned(1000))
 
 
 def _window(posterior: Posterior) -> tuple[float, float]:
@@ -103,15 +69,19 @@ def _histogram(posterior: Posterior, grid: Rows, ax: Axes) -> None:
         shown &= ~np.isin(rows.y, problem.components.atoms)
         edges = _edges(rows.y[shown], total, *_window(posterior))
     heights = np.histogram(rows.y[shown], edges, weights=rows.count[shown])[0].astype(float)
-    bins = rows.take(rows.is_interval & np.isfinite(rows.y) & np.isfinite(rows.extras.get("upper", rows.y)))
+    bins = rows.take(
+        rows.is_interval & np.isfinite(rows.y) & np.isfinite(rows.extras.get("upper", rows.y))
+    )
     if len(bins):
         # Each bin's count is spread evenly over it.
         pad = 0.5 * problem.components.discrete
         first, last = bins.y - pad, bins.extras["upper"] + pad
         if not shown.any() and len(bins) <= 200:
             edges, heights = np.union1d(first, last), 0
-        heights = heights + np.diff(np.clip((edges[:, None] - first) / (last - first), 0, 1) @ bins.count)
-    ax.stairs(heights / total / np.diff(edges), edges, fill=True, color=_DATA, label="data")
+        heights = heights + np.diff(
+            np.clip((edges[:, None] - first) / (last - first), 0, 1) @ bins.count
+        )
+    ax.stairs(heights / total / np.diff(edges), edges, fill=True, color=DATA, label="data")
 
 
 def _edges(values: np.ndarray, total: float, low: float, high: float) -> np.ndarray:
@@ -123,15 +93,15 @@ def _edges(values: np.ndarray, total: float, low: float, high: float) -> np.ndar
     return np.arange(low - step / 2, high + width, width)
 
 
-def _density(fit: "Fit", ax: Axes) -> None:
-    posterior = _coarse(fit)
+def density(fit: "Fit", ax: Axes) -> None:
+    posterior = coarse(fit)
     problem, grid = posterior.problem, _grid(posterior)
     discrete = problem.components.discrete
     _histogram(posterior, grid, ax)
     mean, lower, upper = predict.band(posterior, grid, 0.95).T
     style: dict[str, Any] = {"marker": "o", "markersize": 3} if discrete and len(grid) < 80 else {}
-    ax.fill_between(grid.y, lower, upper, color=_FIT, alpha=0.18, linewidth=0, label="95% band")
-    ax.plot(grid.y, mean, color=_FIT, label="posterior mean", **style)
+    ax.fill_between(grid.y, lower, upper, color=FIT, alpha=0.18, linewidth=0, label="95% band")
+    ax.plot(grid.y, mean, color=FIT, label="posterior mean", **style)
 
     described = fit._described.thinned(400)
     parts = log_terms(problem.components, described, grid)
@@ -140,84 +110,44 @@ def _density(fit: "Fit", ax: Axes) -> None:
         parts -= normalise(log_terms(problem.components, described, seen))[..., None]
     for k, curve in enumerate(np.exp(parts).mean(axis=0)):
         if curve.any() and fit.sampling.sampler != "prior":
-            label = f"{_noun(fit)} {k}" if described.k <= _MOST_IN_LEGEND else None
-            ax.plot(grid.y, curve, "--", color=_colour(k), linewidth=1.2, label=label, **style)
+            label = f"{noun(fit)} {k}" if described.k <= MOST_IN_LEGEND else None
+            ax.plot(grid.y, curve, "--", color=colour(k), linewidth=1.2, label=label, **style)
     for value in [] if discrete else problem.components.atoms:
         mass = predict.band(posterior, Rows.of(np.array([value])), 0.95)[0, 0]
-        ax.axvline(value, color=_FIT, linestyle=":", label=f"mass {mass:.2f} at {value:g}")
-    hidden = problem.rows.count[(problem.rows.points < grid.y[0]) | (problem.rows.points > grid.y[-1])]
+        ax.axvline(value, color=FIT, linestyle=":", label=f"mass {mass:.2f} at {value:g}")
+    hidden = problem.rows.count[
+        (problem.rows.points < grid.y[0]) | (problem.rows.points > grid.y[-1])
+    ]
     low, high = _window(posterior)
     if high < problem.rows.points.max() or low > problem.rows.points.min():
-        ax.set_title(f"{hidden.sum():.0f} far values lie off the plot", loc="right", fontsize="small")
+        ax.set_title(
+            f"{hidden.sum():.0f} far values lie off the plot", loc="right", fontsize="small"
+        )
     if discrete:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    _label_values(fit, ax)
+    label_values(fit, ax)
     ax.set(ylabel="probability" if discrete else "density", ylim=(0, None))
     ax.legend(frameon=False, fontsize="small")
 
 
-def _membership(fit: "Fit", ax: Axes) -> None:
+def membership(fit: "Fit", ax: Axes) -> None:
     grid = _grid(fit._posterior)
     if fit._by_cluster:
         shares = fit._clustering().membership(grid)
     else:
-        shares = predict.membership(_coarse(fit), grid)
+        shares = predict.membership(coarse(fit), grid)
     for k, curve in enumerate(shares.T):
-        ax.plot(grid.y, curve, color=_colour(k), label=f"{_noun(fit)} {k}")
+        ax.plot(grid.y, curve, color=colour(k), label=f"{noun(fit)} {k}")
     points = fit._posterior.problem.sketch.points
     points = points[(points >= grid.y[0]) & (points <= grid.y[-1])]
     ax.plot(points, np.full(len(points), -0.04), "|", color="0.4", alpha=0.5)
-    _label_values(fit, ax)
+    label_values(fit, ax)
     ax.set_ylabel("membership")
-    if shares.shape[1] <= _MOST_IN_LEGEND:
+    if shares.shape[1] <= MOST_IN_LEGEND:
         ax.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
 
 
-def _similarity(fit: "Fit", ax: Axes) -> None:
-    matrix, units = fit._clustering().panel_similarity()
-    image = ax.imshow(matrix, vmin=0, vmax=1, cmap="Blues", interpolation="nearest")
-    ax.figure.colorbar(image, ax=ax, label="probability of sharing a cluster")
-    some = "" if len(units) == fit._observed.n_units else "a sample of the "
-    ax.set(xlabel=f"{some}rows, in order of cluster", xticks=[], yticks=[])
-
-
-def _clusters(fit: "Fit", ax: Axes) -> None:
-    problem, rng = fit._posterior.problem, np.random.default_rng(0)
-    n_units = problem.observed.n_units
-    if problem.weights.size is None:
-        prior = problem.weights.prior_clusters(n_units).to_numpy()
-    else:
-        weight = np.exp(problem.weights.sample(rng, 20_000)[0]) * (1 - 1e-12)
-        prior = np.bincount((rng.multinomial(n_units, weight) > 0).sum(axis=1))[1:] / len(weight)
-    posterior = fit.n_clusters().to_numpy()
-    most = max(len(posterior), np.searchsorted(np.cumsum(prior), 0.99) + 1)
-    for shift, shares, name, colour in ((-0.2, prior, "prior", "0.7"), (0.2, posterior, "posterior", "C0")):
-        ax.bar(np.arange(len(shares[:most])) + 1 + shift, shares[:most], 0.4, color=colour, label=name)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="number of clusters", ylabel="probability")
-    ax.legend(frameon=False)
-
-
-def _trace(fit: "Fit", axes: Any) -> None:
-    if np.size(axes) != 2:
-        raise ValueError("The trace plot needs two axes, for before and after relabelling.")
-    problem = fit._posterior.problem
-    both = {"as sampled": fit._sampled.draws, "relabelled": fit._described}
-    for ax, (title, draws) in zip(np.ravel(axes), both.items(), strict=True):
-        location = problem.components.location(draws.parameters)
-        # An empty component wanders through its prior.
-        location = np.where(draws.weight * problem.observed.n_units > 1, location, np.nan)
-        for k, values in enumerate(location.T):
-            ax.plot(values, ".", markersize=1.5, color=_colour(k), rasterized=True)
-        length = len(draws) / draws.chains
-        for chain in range(1, draws.chains):
-            ax.axvline(chain * length, color="0.8", linewidth=0.8)
-        ax.set_xticks((np.arange(draws.chains) + 0.5) * length, map(str, range(draws.chains)))
-        ax.set(title=title, xlabel="chain")
-    np.ravel(axes)[0].set_ylabel("location")
-
-
-def _predictive(fit: "Fit", ax: Axes) -> None:
+def predictive(fit: "Fit", ax: Axes) -> None:
     """The data's distribution function among those of data sets simulated from single draws."""
     posterior, rng = fit._posterior, np.random.default_rng(0)
     rows = posterior.problem.rows
@@ -230,25 +160,19 @@ def _predictive(fit: "Fit", ax: Axes) -> None:
         ax.ecdf(values, color="C0", alpha=0.25, linewidth=0.7, label=None if i else "simulated")
     x = np.union1d(_grid(posterior).y, posterior.problem.components.atoms)
     # Of an interval it is only known that it is counted no sooner than its start.
-    surely, perhaps = (_share_up_to(x, end, rows.count) for end in (rows.extras.get("upper", rows.y), rows.y))
+    surely, perhaps = (
+        _share_up_to(x, end, rows.count) for end in (rows.extras.get("upper", rows.y), rows.y)
+    )
     if rows.is_interval.any():
-        ax.fill_between(x, surely, perhaps, step="post", color=_FIT, alpha=0.25, label="data's bounds")
+        ax.fill_between(
+            x, surely, perhaps, step="post", color=FIT, alpha=0.25, label="data's bounds"
+        )
     else:
-        ax.step(x, surely, where="post", color=_FIT, label="data")
-    _label_values(fit, ax)
+        ax.step(x, surely, where="post", color=FIT, label="data")
+    label_values(fit, ax)
     ax.set(xlim=(x[0], x[-1]), ylabel="share at or below")
     ax.legend(frameon=False, loc="lower right")
 
 
 def _share_up_to(x: np.ndarray, values: np.ndarray, count: np.ndarray) -> np.ndarray:
     return np.cumsum(np.bincount(np.searchsorted(x, values), count, len(x) + 1))[:-1] / count.sum()
-
-
-_KINDS: dict[str, Callable[["Fit", Any], None]] = {
-    "density": _density,
-    "membership": _membership,
-    "similarity": _similarity,
-    "clusters": _clusters,
-    "trace": _trace,
-    "predictive": _predictive,
-}

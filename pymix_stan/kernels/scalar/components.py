@@ -1,68 +1,66 @@
-"""A mixture's kernels taken together, with every prior filled in.
-
-Parameters are held by name, in arrays whose last axis is the component. Where a component's kernel
-has no such parameter the entry is NaN.
-"""
+"""Scalar kernels taken together. Where a component's kernel lacks a parameter it is NaN."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import scipy
 
 from pymix_stan import priors
-from pymix_stan.kernels.base import Kernel
-from pymix_stan.kernels.continuous import LogNormal, Normal, StudentT
-from pymix_stan.kernels.discrete import PointMass
-from pymix_stan.kernels.spread import Spread, least_sd, resolution
-from pymix_stan.priors import HierarchicalPrecision, Prior
+from pymix_stan.kernels.base import Components, Estimator, Parameters, Variable
+from pymix_stan.kernels.scalar import checks
+from pymix_stan.kernels.scalar.axes import AXES
+from pymix_stan.kernels.scalar.continuous import LogNormal, Normal, StudentT
+from pymix_stan.kernels.scalar.discrete import PointMass
+from pymix_stan.kernels.scalar.kernel import ScalarKernel, inside
+from pymix_stan.kernels.scalar.moments import MomentMatcher
+from pymix_stan.observations import Observations, observe
+from pymix_stan.priors import Gamma, HierarchicalPrecision
 from pymix_stan.rows import Rows
-
-Parameters = dict[str, np.ndarray]
-
-AXES = {"linear": np.asarray, "log": np.log, "logit": lambda y: np.log(y) - np.log1p(-y)}
-INVERSE_AXES = {"linear": np.asarray, "log": np.exp, "logit": lambda x: scipy.special.expit(x)}
-
-
-def _spread(kernel: Kernel, rows: Rows, truncated: bool) -> Spread:
-    """The spread of distinct, sorted rows that `kernel` could have given."""
-    if kernel.discrete:
-        rates = kernel.values(rows)
-        return Spread(float(rates.min()), float(rates.max()))
-    if kernel.axis == "log" and rows.points.min() <= 0:
-        rows = rows.take(rows.points > 0)
-    if not len(rows):
-        return Spread(0.0, 0.0)
-    exact = rows.take(~rows.is_interval) if rows.is_interval.any() else rows
-    narrowest = least_sd(*resolution(exact.y, exact.count)) if len(exact) else 0.0
-    if not len(exact):
-        # Bins cannot show a component much narrower than themselves.
-        widths = rows.extras["upper"] - rows.y
-        narrowest = widths.min() / 10 if np.isfinite(widths).any() else 0.0
-    ends = np.array([rows.points.min(), rows.points.max()])
-    # Where the scale stretches, the limit is the loosest that any row needs.
-    stretch = {"linear": 1.0, "log": 1 / max(ends[1], 1e-300), "logit": 4.0}[kernel.axis]
-    low, high = AXES[kernel.axis](ends).tolist()
-    values = AXES[kernel.axis](rows.points)
-    mean = float(np.average(values, weights=rows.count))
-    sd = math.sqrt(np.average((values - mean) ** 2, weights=rows.count))
-    reach = max(sd, (high - mean) / 3, (mean - low) / 3) or abs(mean) or 1.0
-    # Components can lie beyond data that were cut off.
-    is_cut = truncated or np.isinf([rows.y, rows.extras.get("upper", rows.y)]).any()
-    return Spread(low, high, float(narrowest * stretch), mean, reach * (3 if is_cut else 1))
 
 
 @dataclass(frozen=True)
-class Components:
-    """One kernel for all components, or one for each."""
+class ScalarComponents(Components):
+    kernels: tuple[ScalarKernel, ...]
 
-    kernels: tuple[Kernel, ...]
+    def observe(
+        self, data: Any, given: dict[str, Any], like: Observations | None = None
+    ) -> Observations:
+        checks.check_arguments(self.kernels, given)
+        observed = observe(data, given, infinite=like is not None)
+        self.fill_sizes(observed.rows, like)
+        return observed
 
-    def with_defaults(self, rows: Rows, truncated: bool) -> "Components":
-        """Fill in the priors that were left out, from distinct rows in sorted order."""
+    def fill_sizes(self, rows: Rows, like: Observations | None) -> None:
+        """Trials or exposure that never varied in training need not be given again."""
+        sizes = None if like is None else like.rows.extras.get("size")
+        if sizes is not None and np.ptp(sizes) == 0:
+            rows.extras.setdefault("size", np.full(len(rows), sizes[0]))
+        if self.needs_trials and "size" not in rows.extras:
+            raise ValueError("Binomial kernels need the number of trials of each row: trials=...")
+
+    def check_model(self, k: int | None) -> None:
+        checks.check_kernels(self.kernels, k)
+
+    def possible_rows(self, observed: Observations) -> np.ndarray:
+        return np.array([self.reaches(kernel, observed.rows) for kernel in self.kernels])
+
+    @property
+    def needs(self) -> str:
+        return "; ".join(dict.fromkeys(f"{type(k).__name__} needs {k.needs}" for k in self.kernels))
+
+    def template(
+        self, n: int, given: dict[str, Any], like: Observations, rng: np.random.Generator
+    ) -> Rows:
+        return self.observe(np.zeros(n), given, like).rows
+
+    def is_mass(self, rows: Rows) -> np.ndarray:
+        return self.discrete | rows.is_interval | np.isin(rows.y, self.atoms)
+
+    def with_defaults(self, observed: Observations) -> Self:
+        rows, truncated = observed.distinct, observed.truncate is not None
         filled = []
         for kernel in self.kernels:
             possible = self.possible(kernel, rows)
@@ -70,9 +68,43 @@ class Components:
             if self._unlike_scales and isinstance(kernel, LogNormal) and kernel.sigma is None:
                 # One precision rate cannot serve y and log y at once.
                 kernel = replace(kernel, sigma=priors.LogNormal(math.log(0.5), 1.5))
-            is_open = any(getattr(kernel, name) is None for name in kernel.domains)
-            filled.append(kernel.with_defaults(_spread(kernel, own, truncated)) if is_open else kernel)
-        return Components(tuple(filled))
+            filled.append(kernel.with_defaults(own, truncated))
+        result = replace(self, kernels=tuple(filled))
+        checks.check_ties(result.kernels, result.rate_priors)
+        return result
+
+    def priors(self) -> dict[str, Any]:
+        listed = {}
+        for b, kernel in enumerate(self.kernels):
+            for name in kernel.domains:
+                is_own = len(self.kernels) > 1 and name not in kernel.shared
+                listed[f"{name}[{b}]" if is_own else name] = getattr(kernel, name)
+        return listed
+
+    def variables(self, parameters: Parameters) -> dict[str, Variable]:
+        result = {}
+        for name in self.names:
+            values = parameters[name]
+            k = values.shape[1]
+            learned, sharing = self.learned(name, k), self.sharing(name, k)
+            if sharing.any() and (sharing == learned).all():
+                result[name] = Variable(values[:, sharing.argmax()], {})
+            elif learned.any():
+                result[name] = Variable(values, {"component": np.arange(k)}, learned)
+        return result
+
+    def estimator(self, rows: Rows) -> Estimator:
+        return MomentMatcher(self, rows)
+
+    def unidentified(self, rows: Rows, k: int) -> list[str]:
+        return (
+            checks.too_few_trials(rows, k, int(self.learned("p", k).sum()))
+            if self.needs_trials
+            else []
+        )
+
+    def notes(self, rows: Rows) -> list[str]:
+        return checks.recurring_value(rows, self.is_mass(rows))
 
     @property
     def _unlike_scales(self) -> bool:
@@ -92,7 +124,7 @@ class Components:
         return [kernel.value for kernel in self.kernels if isinstance(kernel, PointMass)]
 
     @cached_property
-    def rate_priors(self) -> list[priors.Gamma]:
+    def rate_priors(self) -> list[Gamma]:
         """The distinct priors on a precision rate; a valid model has at most one."""
         inner = [priors.untruncated(p) for kernel in self.kernels for p in kernel.learned.values()]
         return list({p.rate: 0 for p in inner if isinstance(p, HierarchicalPrecision)})
@@ -110,38 +142,20 @@ class Components:
     def needs_trials(self) -> bool:
         return any(kernel.takes == "trials" for kernel in self.kernels)
 
-    def check_arguments(self, given: dict[str, Any]) -> None:
-        """Refuse trials, exposures or errors that these kernels have no use for."""
-        takers = {"trials": "Binomial", "exposure": "Poisson", "se": "Normal"}
-        for name, taker in takers.items():
-            # A point mass is the same at any exposure, but an error would blur it.
-            users = [k for k in self.kernels if name == "se" or not isinstance(k, PointMass)]
-            others = [kernel for kernel in users if kernel.takes != name]
-            if given.get(name) is not None and (others or not users):
-                raise ValueError(
-                    f"{name}= goes with {taker} kernels only, not with "
-                    f"{type((others or self.kernels)[0]).__name__}. Leave it out."
-                )
-
-    def blocks(self) -> Iterator[tuple[Kernel, slice]]:
+    def blocks(self) -> Iterator[tuple[ScalarKernel, slice]]:
         """Each kernel, and the components that it serves."""
         for b, kernel in enumerate(self.kernels):
             yield kernel, slice(None) if len(self.kernels) == 1 else slice(b, b + 1)
-
-    def groups(self, k: int) -> np.ndarray:
-        """A number for each component; equal numbers mark equal kernels and priors."""
-        return np.broadcast_to([self.kernels.index(kernel) for kernel in self.kernels], k).copy()
 
     def learned(self, name: str, k: int) -> np.ndarray:
         """Whether each component learns this parameter."""
         return np.broadcast_to([name in kernel.learned for kernel in self.kernels], k)
 
     def sharing(self, name: str, k: int) -> np.ndarray:
-        """Whether each component takes part in a common value of this parameter."""
         flags = [name in kernel.shared for kernel in self.kernels]
         return self.learned(name, k) & np.broadcast_to(flags, k)
 
-    def possible(self, kernel: Kernel, rows: Rows) -> np.ndarray:
+    def possible(self, kernel: ScalarKernel, rows: Rows) -> np.ndarray:
         """Whether `kernel` could have given each row's point."""
         possible = kernel.supports(rows)
         if self.atoms and not kernel.discrete:
@@ -149,7 +163,7 @@ class Components:
             possible = possible & (rows.is_interval | ~np.isin(rows.y, self.atoms))
         return possible
 
-    def reaches(self, kernel: Kernel, rows: Rows) -> np.ndarray:
+    def reaches(self, kernel: ScalarKernel, rows: Rows) -> np.ndarray:
         """Whether `kernel` could have given each row, be it a point or an interval."""
         possible = self.possible(kernel, rows)
         if not rows.is_interval.any():
@@ -163,7 +177,6 @@ class Components:
         )
 
     def log_density(self, parameters: Parameters, rows: Rows) -> np.ndarray:
-        """Log densities, or log probabilities of intervals, shaped (draw, component, row)."""
         pieces = []
         with np.errstate(all="ignore"):
             for kernel, at in self.blocks():
@@ -188,7 +201,7 @@ class Components:
                 parameters[name][:, at] = getattr(kernel, name)
         return parameters
 
-    def precision_rate(self, parameters: Parameters, sizes: np.ndarray) -> np.ndarray:
+    def _precision_rate(self, parameters: Parameters, sizes: np.ndarray) -> np.ndarray:
         """The mean of the precision rate, given the components that hold rows."""
         shape, rate = self.rate_priors[0].shape, self.rate_priors[0].rate
         for kernel, at in self.blocks():
@@ -199,15 +212,16 @@ class Components:
                 rate = rate + np.sum(held / parameters["sigma"][:, at] ** 2, axis=1)
         return np.broadcast_to(shape / rate, len(sizes))
 
-    def log_occam(self, parameters: Parameters, sizes: np.ndarray) -> np.ndarray:
-        """Roughly, the log prior mass of the parameter values that fit as well as these.
+    def start_common(self, parameters: Parameters, sizes: np.ndarray) -> Parameters:
+        return (
+            {"precision_rate": self._precision_rate(parameters, sizes)} if self.rate_priors else {}
+        )
 
-        Added to the log-likelihood, it gives the posterior mass of a mode to a few log units.
-        """
+    def log_occam(self, parameters: Parameters, sizes: np.ndarray) -> np.ndarray:
         total = np.zeros(len(sizes))
         rate = None
         if self.rate_priors:
-            rate = self.precision_rate(parameters, sizes)[:, None]
+            rate = self._precision_rate(parameters, sizes)[:, None]
             total += self.rate_priors[0].shape * np.log(rate[:, 0])
         for kernel, at in self.blocks():
             for name, prior in kernel.learned.items():
@@ -224,10 +238,10 @@ class Components:
         return total
 
     def sample_prior(
-        self, rng: np.random.Generator, n_draws: int, k: int, rate: np.ndarray | None = None
+        self, rng: np.random.Generator, n_draws: int, k: int, common: Parameters | None = None
     ) -> tuple[Parameters, dict[str, np.ndarray]]:
-        """Draws of the parameters, and of the precision rate unless it is given."""
         parameters = self.blank((n_draws, k))
+        rate = (common or {}).get("precision_rate")
         if self.rate_priors and rate is None:
             rate = self.rate_priors[0].sample(rng, n_draws)
         for kernel, at in self.blocks():
@@ -244,7 +258,6 @@ class Components:
     def simulate(
         self, rng: np.random.Generator, parameters: Parameters, component: np.ndarray, rows: Rows
     ) -> np.ndarray:
-        """A value for each row, from its own component, whose parameters lie along the rows."""
         y = np.empty(len(component))
         for b, kernel in enumerate(self.kernels):
             at = (component == b) | (len(self.kernels) == 1)
@@ -254,7 +267,6 @@ class Components:
         return y
 
     def location(self, parameters: Parameters) -> np.ndarray:
-        """What components are ordered by, shaped (draw, component)."""
         pieces = [
             kernel.location(*(parameters[name][:, at] for name in kernel.domains))
             for kernel, at in self.blocks()
@@ -262,13 +274,11 @@ class Components:
         return np.concatenate(pieces, axis=1)
 
     def pool(self, parameters: Parameters, shares: np.ndarray) -> Parameters:
-        """The parameters of clusters, from their `shares` (draw, cluster, component)."""
         (kernel,) = self.kernels
         pooled = kernel.pool(shares, *(parameters[name][:, None] for name in kernel.domains))
         return dict(zip(kernel.domains, pooled, strict=True))
 
     def coordinates(self, rows: Rows) -> np.ndarray:
-        """The rows as points, shaped (row, dimension), whose distances suggest clusters."""
         kernel = next((kernel for kernel in self.kernels if kernel.learned), self.kernels[0])
         if kernel.discrete:
             return np.sqrt(np.abs(kernel.values(rows)))[:, None]
@@ -278,10 +288,6 @@ class Components:
         return np.where(inside, points, points[inside].min() - 1 if inside.any() else 0)[:, None]
 
     def smooth_runs(self, rows: Rows) -> Iterator[tuple[np.ndarray | slice, str]]:
-        """Split rows into sets that differ only in a value on which the likelihood is smooth.
-
-        Each comes with the scale on which it is smooth, or with "" if it is not such a set.
-        """
         if self.discrete or rows.subject is not None:
             yield slice(None), ""
             return
@@ -305,15 +311,3 @@ class Components:
                 yield run, ""
             else:
                 yield run, next(axis for axis in ("logit", "log", "linear") if axis in axes)
-
-
-def limits(prior: Prior) -> tuple[float, float]:
-    """The least and greatest values strictly inside the prior's support and short of overflow."""
-    low, high = prior.support
-    least = low + max(1e-12 * abs(low), 1e-100) if low > -np.inf else -1e100
-    most = high - max(1e-12 * abs(high), 1e-100) if high < np.inf else 1e100
-    return least, most
-
-
-def inside(values: np.ndarray, prior: Prior) -> np.ndarray:
-    return np.clip(values, *limits(prior))

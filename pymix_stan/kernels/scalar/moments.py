@@ -3,17 +3,24 @@
 That is exact for the usual kernels, and near enough to start a chain for the rest.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from pymix_stan.kernels.base import Kernel
-from pymix_stan.kernels.components import Components, Parameters, limits
+from pymix_stan.kernels.base import Parameters
+from pymix_stan.kernels.scalar.kernel import ScalarKernel, limits
 from pymix_stan.rows import Rows
+
+if TYPE_CHECKING:
+    from pymix_stan.kernels.scalar.components import ScalarComponents
 
 _FEW_ROWS = 3.0
 
 
 class MomentMatcher:
-    def __init__(self, components: Components, rows: Rows) -> None:
+    def __init__(self, components: ScalarComponents, rows: Rows) -> None:
         self.components = components
         beside = Rows(_towards_neighbour(rows), rows.count, rows.without("upper").extras)
         self.blocks = [
@@ -40,7 +47,9 @@ class MomentMatcher:
 
 
 class _Block:
-    def __init__(self, components: Components, kernel: Kernel, rows: Rows, beside: Rows) -> None:
+    def __init__(
+        self, components: ScalarComponents, kernel: ScalarKernel, rows: Rows, beside: Rows
+    ) -> None:
         self.kernel, self.rows = kernel, rows
         self.limits = {name: limits(prior) for name, prior in kernel.learned.items()}
         self.possible = components.possible(kernel, rows)

@@ -8,8 +8,8 @@ import numpy as np
 import scipy
 
 from pymix_stan import priors
-from pymix_stan.kernels.base import POSITIVE, REAL, Kernel, Law, Parameter
-from pymix_stan.kernels.spread import Spread
+from pymix_stan.kernels.scalar.kernel import POSITIVE, REAL, Law, Parameter, ScalarKernel
+from pymix_stan.kernels.scalar.spread import Spread
 from pymix_stan.priors import Prior
 from pymix_stan.rows import Rows
 
@@ -38,7 +38,7 @@ def _rate_prior(spread: Spread, shape: float, widening: float) -> Prior:
 
 
 @dataclass(frozen=True, repr=False)
-class _LocationScale(Kernel):
+class _LocationScale(ScalarKernel):
     mu: Parameter = None
     sigma: Parameter = None
 
@@ -133,7 +133,7 @@ class StudentT(_LocationScale):
         return (nu + 1) / (nu + ((rows.points - mu) / sigma) ** 2)
 
 
-class _Positive(Kernel):
+class _Positive(ScalarKernel):
     axis: ClassVar = "log"
     needs: ClassVar = "positive values"
 
@@ -277,7 +277,7 @@ class Exponential(_Positive):
 
 
 @dataclass(frozen=True, repr=False)
-class Beta(Kernel):
+class Beta(ScalarKernel):
     """y ~ Beta(a, b) on (0, 1), with mean a / (a + b).
 
     Examples
@@ -324,7 +324,7 @@ class Beta(Kernel):
 
 
 @dataclass(frozen=True, repr=False)
-class Uniform(Kernel):
+class Uniform(ScalarKernel):
     """Flat from `low` to `high`, with nothing to learn: for outliers or null p-values.
 
     Examples

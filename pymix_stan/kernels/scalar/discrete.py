@@ -8,16 +8,23 @@ import numpy as np
 import scipy
 
 from pymix_stan import priors
-from pymix_stan.kernels.base import POSITIVE, PROBABILITY, REAL, Kernel, Law, Parameter
-from pymix_stan.kernels.continuous import Extras, Values
-from pymix_stan.kernels.spread import Spread
+from pymix_stan.kernels.scalar.continuous import Extras, Values
+from pymix_stan.kernels.scalar.kernel import (
+    POSITIVE,
+    PROBABILITY,
+    REAL,
+    Law,
+    Parameter,
+    ScalarKernel,
+)
+from pymix_stan.kernels.scalar.spread import Spread
 from pymix_stan.priors import Prior
 from pymix_stan.rows import Rows
 
 _SMALLEST_START = 1e-9
 
 
-class _Counts(Kernel):
+class _Counts(ScalarKernel):
     discrete: ClassVar = True
     needs: ClassVar = "whole numbers from 0 (non-negative integers)"
 
@@ -136,7 +143,7 @@ class Binomial(_Counts):
 
 
 @dataclass(frozen=True, repr=False)
-class PointMass(Kernel):
+class PointMass(ScalarKernel):
     """Always `value`, as for zero inflation. Continuous components never give that value.
 
     Examples

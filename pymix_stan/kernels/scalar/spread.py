@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymix_stan.kernels.scalar.axes import AXES
+from pymix_stan.rows import Rows
+
 _FLOAT_NOISE = 1e-14
 
 
@@ -58,3 +61,28 @@ def least_sd(step: float, largest_tie: float) -> float:
     On a grid of this step, a normal density sums to 1 + 2 exp(-2 pi^2 sd^2 / step^2).
     """
     return step * math.sqrt(math.log(largest_tie) / (2 * math.pi**2))
+
+
+def spread_of(rows: Rows, axis: str, truncated: bool) -> Spread:
+    """The spread of distinct, sorted rows of continuous values."""
+    if axis == "log" and rows.points.min() <= 0:
+        rows = rows.take(rows.points > 0)
+    if not len(rows):
+        return Spread(0.0, 0.0)
+    exact = rows.take(~rows.is_interval) if rows.is_interval.any() else rows
+    narrowest = least_sd(*resolution(exact.y, exact.count)) if len(exact) else 0.0
+    if not len(exact):
+        # Bins cannot show a component much narrower than themselves.
+        widths = rows.extras["upper"] - rows.y
+        narrowest = widths.min() / 10 if np.isfinite(widths).any() else 0.0
+    ends = np.array([rows.points.min(), rows.points.max()])
+    # Where the scale stretches, the limit is the loosest that any row needs.
+    stretch = {"linear": 1.0, "log": 1 / max(ends[1], 1e-300), "logit": 4.0}[axis]
+    low, high = AXES[axis](ends).tolist()
+    values = AXES[axis](rows.points)
+    mean = float(np.average(values, weights=rows.count))
+    sd = math.sqrt(np.average((values - mean) ** 2, weights=rows.count))
+    reach = max(sd, (high - mean) / 3, (mean - low) / 3) or abs(mean) or 1.0
+    # Components can lie beyond data that were cut off.
+    is_cut = truncated or np.isinf([rows.y, rows.extras.get("upper", rows.y)]).any()
+    return Spread(low, high, float(narrowest * stretch), mean, reach * (3 if is_cut else 1))

@@ -1,0 +1,128 @@
+"""Options, priors and rows in the form that the Stan programs read."""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from pymix_stan import priors
+from pymix_stan.kernels import Kernel
+from pymix_stan.priors import Prior
+from pymix_stan.rows import Rows, stack
+
+Data = dict[str, Any]
+
+# The codes of stan/functions; a test holds the two to each other.
+Option = IntEnum(
+    "Option",
+    "POINTWISE COUNTS SIZES KERNEL_LIST SHARED BOUNDS HIERARCHY INTERVALS ERRORS LABELS SUBJECTS "
+    "LEARNED_ALPHA STICK_SHAPES CENTRED RANDOM_K ALPHA_BOUNDS",
+)
+Family = IntEnum(
+    "Family",
+    "NORMAL POISSON BINOMIAL STUDENT_T LOGNORMAL GAMMA WEIBULL EXPONENTIAL BETA NEGATIVE_BINOMIAL "
+    "POINT_MASS UNIFORM",
+)
+Kind = IntEnum(
+    "Kind",
+    "NORMAL_PRIOR CAUCHY_PRIOR LOGNORMAL_PRIOR GAMMA_PRIOR INVERSE_GAMMA_PRIOR BETA_PRIOR "
+    "BETA_PRIME_PRIOR UNIFORM_PRIOR PRECISION_PRIOR HIERARCHICAL_PRIOR",
+)
+
+_OPTION_OF_FIELD = {
+    "count": Option.COUNTS,
+    "row_size": Option.SIZES,
+    "shared": Option.SHARED,
+    "bounds": Option.BOUNDS,
+    "alpha_bounds": Option.ALPHA_BOUNDS,
+    "rate_prior": Option.HIERARCHY,
+    "y_upper": Option.INTERVALS,
+    "se": Option.ERRORS,
+    "label": Option.LABELS,
+    "subject": Option.SUBJECTS,
+    "stick_shapes": Option.STICK_SHAPES,
+    "centred": Option.CENTRED,
+    "k_prior": Option.RANDOM_K,
+}
+
+
+def with_options(data: Data, *more: int) -> Data:
+    """Switch on the option of each optional field that is present."""
+    options = [*(option for name, option in _OPTION_OF_FIELD.items() if name in data), *more]
+    return {"n_options": len(options), "options": sorted(map(int, options)), **data}
+
+
+def prior_row(value: Prior | float) -> list[float]:
+    """Stan's [kind, a, b]."""
+    if not isinstance(value, Prior):
+        return [0, value, 0]
+    match priors.untruncated(value):
+        case priors.Normal(a, b):
+            return [Kind.NORMAL_PRIOR, a, b]
+        case priors.HalfNormal(b):
+            return [Kind.NORMAL_PRIOR, 0, b]
+        case priors.Cauchy(a, b):
+            return [Kind.CAUCHY_PRIOR, a, b]
+        case priors.HalfCauchy(b):
+            return [Kind.CAUCHY_PRIOR, 0, b]
+        case priors.LogNormal(a, b):
+            return [Kind.LOGNORMAL_PRIOR, a, b]
+        case priors.Gamma(a, b):
+            return [Kind.GAMMA_PRIOR, a, b]
+        case priors.InverseGamma(a, b):
+            return [Kind.INVERSE_GAMMA_PRIOR, a, b]
+        case priors.Beta(a, b):
+            return [Kind.BETA_PRIOR, a, b]
+        case priors.BetaPrime(a, b):
+            return [Kind.BETA_PRIME_PRIOR, a, b]
+        case priors.Uniform(a, b):
+            return [Kind.UNIFORM_PRIOR, a, b]
+        case priors.Precision() | priors.Variance() as precision:
+            return [Kind.PRECISION_PRIOR, precision.shape, precision.rate]
+        case priors.HierarchicalPrecision(a):
+            return [Kind.HIERARCHICAL_PRIOR, a, 0]
+    raise TypeError(f"Stan has no form for the prior {value!r}. Use one from `priors`.")
+
+
+def unconstrain(x: np.ndarray, prior: Prior) -> np.ndarray:
+    """The inverse of Stan's `constrain`."""
+    low, high = prior.support
+    if np.isinf(low) and np.isinf(high):
+        _, centre, scale = prior_row(prior)
+        return (x - centre) / scale
+    # A draw written with few digits can land on its limit.
+    above, below = (
+        np.log(np.maximum(gap, max(1e-12 * abs(end), 1e-100))) if np.isfinite(end) else None
+        for gap, end in ((x - low, low), (high - x, high))
+    )
+    return below if above is None else above - (0 if below is None else below)
+
+
+def family_code(kernel: Kernel) -> int:
+    return Family[kernel.family().upper().replace("LOG_NORMAL", "LOGNORMAL")]
+
+
+def row_data(rows: Rows, truncate: tuple[float, float] | None) -> Data:
+    unit_count = rows.unit_count
+    if truncate is not None:
+        # Truncation divides by the probability of the range: an interval with a negative count.
+        seen = rows.within(*truncate).distinct()
+        unit_count = np.concatenate([unit_count, -seen.unit_count])
+        extras = {"upper": rows.y, **rows.extras}
+        if "label" in extras:
+            seen.extras["label"] = np.full(len(seen), -1)
+        if rows.subject is not None:
+            seen.extras["subject"] = seen.extras["subject"] + rows.n_units
+        sign = -1 if rows.subject is None else 1
+        rows = stack([Rows(rows.y, rows.count, extras), seen.with_count(sign * seen.count)])
+    data: Data = {"N": len(rows), "y": rows.y}
+    if (rows.count != 1).any():
+        data["count"] = rows.count
+    for name, field in (("size", "row_size"), ("upper", "y_upper"), ("se", "se")):
+        if name in rows.extras:
+            data[field] = rows.extras[name]
+    if rows.subject is not None:
+        data |= {"subject": rows.subject + 1, "subject_count": unit_count}
+    if rows.unit_label is not None:
+        data["label"] = rows.unit_label + 1
+    return data

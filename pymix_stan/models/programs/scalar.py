@@ -1,0 +1,153 @@
+"""The programs for scalar kernels."""
+
+from functools import cached_property
+
+import numpy as np
+
+from pymix_stan import priors
+from pymix_stan.draws import Draws
+from pymix_stan.kernels import Parameters, ScalarComponents
+from pymix_stan.kernels.scalar.kernel import inside
+from pymix_stan.models.programs.base import Program, Values, allocation_seconds
+from pymix_stan.models.programs.codes import (
+    Data,
+    Option,
+    family_code,
+    prior_row,
+    row_data,
+    unconstrain,
+)
+from pymix_stan.priors import Prior
+from pymix_stan.weights import Dirichlet, SparseDirichlet
+
+
+class ScalarProgram(Program):
+    gibbs_name = "gibbs_mixture"
+
+    @property
+    def components(self) -> ScalarComponents:
+        assert isinstance(self.problem.components, ScalarComponents)
+        return self.problem.components
+
+    @property
+    def nuts_name(self) -> str:
+        is_dirichlet = isinstance(self.problem.weights, Dirichlet | SparseDirichlet)
+        return "finite_mixture" if is_dirichlet else "dp_mixture"
+
+    @cached_property
+    def slots(self) -> list[tuple[str, int, Prior]]:
+        """The name, first component and prior of each free parameter, in Stan's order."""
+        kernels = self.components.kernels
+        slots = []
+        for column in range(3):
+            common_seen = False
+            for k in range(self.k):
+                kernel = kernels[min(k, len(kernels) - 1)]
+                name = [*kernel.domains, "", "", ""][column]
+                if name in kernel.learned and not (name in kernel.shared and common_seen):
+                    slots.append((name, k, kernel.learned[name]))
+                    common_seen |= name in kernel.shared
+        return slots
+
+    @cached_property
+    def kernel_data(self) -> Data:
+        components = self.components
+        kernels = components.kernels
+        width = max(len(kernel.domains) for kernel in kernels)
+        prior = np.zeros((len(kernels), width, 3))
+        shared = np.zeros((len(kernels), width), int)
+        bounds = np.tile([-np.inf, np.inf], (len(kernels), width, 1))
+        for b, kernel in enumerate(kernels):
+            for j, name in enumerate(kernel.domains):
+                value = getattr(kernel, name)
+                prior[b, j], shared[b, j] = prior_row(value), name in kernel.shared
+                if isinstance(value, priors.Truncated | priors.HalfNormal | priors.HalfCauchy):
+                    bounds[b, j] = value.support
+        data = row_data(self.rows, self.problem.observed.truncate)
+        data |= {
+            "family": [int(family_code(each)) for each in kernels],
+            "prior": prior,
+        }
+        if shared.any():
+            data["shared"] = shared
+        if np.isfinite(bounds).any():
+            data["bounds"] = bounds
+        for rate in components.rate_priors:
+            data["rate_prior"] = [rate.shape, rate.rate]
+        return data
+
+    @property
+    def moves(self) -> int:
+        """Metropolis moves in each sweep. Below a few hundred rows they cost more than they give."""
+        n_units = self.problem.observed.n_units
+        return int(min(n_units**0.5 / 2.5, 40)) if n_units >= 250 else 0
+
+    def gibbs_data(self, warmup: int, draws: int, thin: int) -> Data:
+        return super().gibbs_data(warmup, draws, thin) | {"n_moves": self.moves}
+
+    def nuts_data(self, centred: int) -> Data:
+        if self.nuts_name == "dp_mixture":
+            return super().nuts_data(centred)
+        data = self.weight_data() | {"centred": [centred]}
+        alpha = self.problem.weights.concentration
+        learned = isinstance(alpha, Prior)
+        shapes = data.pop("stick_shapes", np.array([[1.0, 0, 1, 0]]))
+        a, b = (shapes[:, [0, 2]] + shapes[:, [1, 3]] * (1 if learned else alpha)).T
+        data["dirichlet_shape"] = np.append(a, b[-1])[: self.k]
+        data["alpha_prior"] = [data["alpha_prior"]] if learned else []
+        return self.with_kernel(data, *[Option.LEARNED_ALPHA] * learned)
+
+    def kernel_raw(self, states: Draws) -> Values:
+        columns = [unconstrain(states.parameters[name][:, k], p) for name, k, p in self.slots]
+        raw = {"raw": np.reshape(columns, (len(columns), len(states))).T}
+        if self.components.rate_priors:
+            raw["log_precision_rate"] = np.log(states.common["precision_rate"])[:, None]
+        return raw
+
+    def kernel_scales(self, states: Draws, sizes: np.ndarray) -> np.ndarray:
+        scales = np.full((len(states), len(self.slots) + len(self.components.rate_priors)), 0.7)
+        for s, (name, k, prior) in enumerate(self.slots):
+            relative = np.ones(len(states))
+            if np.isinf(prior.support).all():
+                relative = states.parameters["sigma"][:, k] / prior_row(prior)[2]
+            n = sizes.sum(axis=1) if self.components.sharing(name, self.k)[k] else sizes[:, k]
+            scales[:, s] = 1 / np.sqrt(1 + n / relative**2)
+        return scales
+
+    def read_kernel(self, values: Values) -> tuple[Parameters, Parameters]:
+        parameters = self.components.blank(values["weight"].shape)
+        for kernel, at in self.components.blocks():
+            for j, name in enumerate(kernel.domains):
+                if name in kernel.learned:
+                    parameters[name][:, at] = inside(
+                        values["theta"][:, at, j], kernel.learned[name]
+                    )
+        if "log_precision_rate" in values:
+            return parameters, {"precision_rate": np.exp(values["log_precision_rate"][:, 0])}
+        return parameters, {name: values[name] for name in {"precision_rate"} & values.keys()}
+
+    def size_to_spread(self, states: Draws) -> float:
+        if "sigma" not in states.parameters:
+            return 1.0
+        held = states.weight * self.problem.observed.n_units > 0.5
+        ratio = np.abs(states.parameters["mu"] / states.parameters["sigma"])
+        return 1 + float(np.nanmax(ratio * held, initial=0))
+
+    def prefers_gibbs(self, doubt: float) -> bool:
+        return not self.slots and self.k == 1
+
+    def sweep_seconds(self) -> float:
+        rows, k = self.rows, self.k_in_use
+        n_intervals = rows.is_interval.sum() + (self.problem.observed.truncate is not None)
+        cells = len(rows) + 60.0 * n_intervals
+        seconds = allocation_seconds(rows, k) + 1.2e-7 * n_intervals * k
+        if not self.components.conjugate or n_intervals:
+            n_learned = max(len(kernel.learned) for kernel in self.components.kernels)
+            seconds += n_learned * (1e-5 * min(k, 5) + 6e-8 * cells)
+        return seconds + self.moves * (2e-6 + 8e-9 * cells)
+
+    def gradient_seconds(self) -> float:
+        rows = self.rows
+        is_general = rows.subject is not None or rows.unit_label is not None
+        cells = len(rows) * (10 if is_general else 1) + 300.0 * rows.is_interval.sum()
+        return 3e-6 + 7e-7 * self.k + 4e-9 * cells * self.k

@@ -1,0 +1,83 @@
+"""Pictures that suit every kernel, and what the others have in common."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from pymix_stan.posterior import Posterior
+
+if TYPE_CHECKING:
+    from pymix_stan.fit import Fit
+
+DATA, FIT = "0.82", "0.1"
+MOST_IN_LEGEND = 8
+
+
+def colour(component: int) -> str:
+    return f"C{component % 10}"
+
+
+def label_values(fit: "Fit", ax: Axes) -> None:
+    # A column's name is text, not mathtext.
+    ax.set_xlabel(fit._observed.name, parse_math=False)
+
+
+def noun(fit: "Fit") -> str:
+    return "cluster" if fit._by_cluster else "component"
+
+
+def coarse(fit: "Fit") -> Posterior:
+    """Enough draws for a curve."""
+    return replace(fit._posterior, draws=fit._posterior.draws.thinned(1000))
+
+
+def similarity(fit: "Fit", ax: Axes) -> None:
+    matrix, units = fit._clustering().panel_similarity()
+    image = ax.imshow(matrix, vmin=0, vmax=1, cmap="Blues", interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, label="probability of sharing a cluster")
+    some = "" if len(units) == fit._observed.n_units else "a sample of the "
+    ax.set(xlabel=f"{some}rows, in order of cluster", xticks=[], yticks=[])
+
+
+def clusters(fit: "Fit", ax: Axes) -> None:
+    problem, rng = fit._posterior.problem, np.random.default_rng(0)
+    n_units = problem.observed.n_units
+    if problem.weights.size is None:
+        prior = problem.weights.prior_clusters(n_units).to_numpy()
+    else:
+        weight = np.exp(problem.weights.sample(rng, 20_000)[0]) * (1 - 1e-12)
+        prior = np.bincount((rng.multinomial(n_units, weight) > 0).sum(axis=1))[1:] / len(weight)
+    posterior = fit.n_clusters().to_numpy()
+    most = max(len(posterior), np.searchsorted(np.cumsum(prior), 0.99) + 1)
+    for shift, shares, name, colour in (
+        (-0.2, prior, "prior", "0.7"),
+        (0.2, posterior, "posterior", "C0"),
+    ):
+        ax.bar(
+            np.arange(len(shares[:most])) + 1 + shift, shares[:most], 0.4, color=colour, label=name
+        )
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="number of clusters", ylabel="probability")
+    ax.legend(frameon=False)
+
+
+def trace(fit: "Fit", axes: Any) -> None:
+    if np.size(axes) != 2:
+        raise ValueError("The trace plot needs two axes, for before and after relabelling.")
+    problem = fit._posterior.problem
+    both = {"as sampled": fit._sampled.draws, "relabelled": fit._described}
+    for ax, (title, draws) in zip(np.ravel(axes), both.items(), strict=True):
+        location = problem.components.location(draws.parameters)
+        # An empty component wanders through its prior.
+        location = np.where(draws.weight * problem.observed.n_units > 1, location, np.nan)
+        for k, values in enumerate(location.T):
+            ax.plot(values, ".", markersize=1.5, color=colour(k), rasterized=True)
+        length = len(draws) / draws.chains
+        for chain in range(1, draws.chains):
+            ax.axvline(chain * length, color="0.8", linewidth=0.8)
+        ax.set_xticks((np.arange(draws.chains) + 0.5) * length, map(str, range(draws.chains)))
+        ax.set(title=title, xlabel="chain")
+    np.ravel(axes)[0].set_ylabel("location")
