@@ -16,7 +16,7 @@ Data = dict[str, Any]
 Option = IntEnum(
     "Option",
     "POINTWISE COUNTS SIZES KERNEL_LIST SHARED BOUNDS HIERARCHY INTERVALS ERRORS LABELS SUBJECTS "
-    "LEARNED_ALPHA STICK_SHAPES CENTRED RANDOM_K ALPHA_BOUNDS",
+    "LEARNED_ALPHA STICK_SHAPES CENTRED RANDOM_K ALPHA_BOUNDS COVARIATE_WEIGHTS",
 )
 Family = IntEnum(
     "Family",
@@ -35,6 +35,7 @@ _OPTION_OF_FIELD = {
     "shared": Option.SHARED,
     "bounds": Option.BOUNDS,
     "alpha_bounds": Option.ALPHA_BOUNDS,
+    "z": Option.COVARIATE_WEIGHTS,
     "rate_prior": Option.HIERARCHY,
     "y_upper": Option.INTERVALS,
     "se": Option.ERRORS,
