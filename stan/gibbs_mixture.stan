@@ -175,7 +175,7 @@ generated quantities {
       }
       #include blocks/gibbs_labels.stanpart
       atoms = atoms[source];
-      sums[2] = sizes';
+      sums = sums[ : , source];
       atoms = update_theta_rng(0, atoms, active, slot, slot_prior, rule, is_shared, rate, sums,
                                taken, kernel, centre, stats, intervals, interval_flags);
       if (n_kernels > 1) {
