@@ -8,6 +8,7 @@ import numpy as np
 from pymix_stan import relabel
 from pymix_stan.kernels import Components, Parameters
 from pymix_stan.rows import UNKNOWN, Rows
+from pymix_stan.weights import covariates
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,10 +83,22 @@ def concatenate(pieces: list[Draws]) -> Draws:
     )
 
 
+def log_weights(draws: Draws, rows: Rows) -> np.ndarray:
+    """The log weights of each unit, shaped (draw, component, unit), or 1 if they are all alike.
+
+    Weights that depend on covariates have coefficients among the parameters, named by their link.
+    Starts have none yet, and `draws.log_weight` is the average over the training rows.
+    """
+    for link in ("logit", "probit"):
+        if (coef := draws.parameters.get(f"{link}_coef")) is not None:
+            return covariates.log_weights(link, coef @ rows.by_unit(rows.extras["z"]).T)
+    return draws.log_weight[..., None]
+
+
 def log_terms(components: Components, draws: Draws, rows: Rows) -> np.ndarray:
     """log(weight) + log-likelihood, shaped (draw, component, unit)."""
     terms = rows.sum_by_unit(components.log_density(draws.parameters, rows))
-    terms += draws.log_weight[..., None]
+    terms += log_weights(draws, rows)
     if (label := rows.unit_label) is not None:
         terms[:, (label != UNKNOWN) & (label != np.arange(draws.k)[:, None])] = -np.inf
     return terms

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pymix_stan import clusters, labelling, predict, printing, report, scoring, storage
+from pymix_stan import clusters, curves, labelling, predict, printing, report, scoring, storage
 from pymix_stan.diagnostics import Diagnostics
 from pymix_stan.draws import Draws
 from pymix_stan.observations import Observations
@@ -178,6 +178,30 @@ class Fit:
     def rates(self, prob: float = 0.95) -> pd.DataFrame:
         """Each row's own rate: that of whichever binomial or Poisson component it belongs to."""
         return predict.frame(predict.rates(self._posterior, prob), self._observed.unit_index)
+
+    def predict(self, frame: Any, prob: float = 0.95, **observed: Any) -> pd.DataFrame:
+        """The regression function, E[y | covariates], at each row of `frame`, with its band."""
+        return curves.regression(self._posterior, frame, observed, prob)
+
+    def weights(self, frame: Any) -> pd.DataFrame:
+        """The mean weight of each component, or cluster, at the covariates in each row."""
+        assigned = self._clustering().assigned if self._by_cluster else None
+        return curves.weights(self._posterior, frame, assigned)
+
+    def marginal(self, frame: Any, prob: float = 0.95) -> pd.DataFrame:
+        """The density of the columns that `frame` has, with the fit's others summed out."""
+        return curves.marginal(self._posterior, frame, prob)
+
+    def conditional(self, target: Any, given: Any, prob: float = 0.95) -> pd.DataFrame:
+        """The mean of column `target` at each row of `given`, with its band.
+
+        The fit's columns that `given` lacks, and any gaps in it, are summed out.
+        """
+        return curves.conditional(self._posterior, target, given, prob)
+
+    def conditional_density(self, target: Any, frame: Any, prob: float = 0.95) -> pd.DataFrame:
+        """The density of each row's `target`, given the row's other columns, with its band."""
+        return curves.conditional_density(self._posterior, target, frame, prob)
 
     def n_clusters(self) -> pd.Series:
         """The posterior probability of each number of clusters (occupied components).

@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from pymix_stan import interpolate
+from pymix_stan.design import with_weight_covariates
 from pymix_stan.draws import Draws, chunk_size, log_terms, normalise, unit_log_lik
 from pymix_stan.kernels import Binomial, Poisson
 from pymix_stan.observations import Observations, by_name, clipped, outside
 from pymix_stan.posterior import Posterior
 from pymix_stan.rows import Rows
+from pymix_stan.weights import covariates
 
 _TOLERANCE = 1e-7
 _MOST_REJECTED_ROUNDS = 60
@@ -25,6 +27,7 @@ def new_rows(posterior: Posterior, x: Any, given: dict[str, Any]) -> Observation
     if "truncate" in given or "counts" in given:
         raise TypeError("truncate= and counts= belong to fit(); results are for one row each.")
     observed = problem.components.observe(*by_name(x, given), problem.observed)
+    observed = with_weight_covariates(observed, x, problem.observed.codings.get("z"))
     if (label := observed.rows.unit_label) is not None:
         fault = f"has labels beyond the {posterior.draws.k} components"
         observed.refuse(label[observed.rows.units] >= posterior.draws.k, fault, "Count from 0.")
@@ -81,19 +84,26 @@ def density_draws(posterior: Posterior, rows: Rows) -> np.ndarray:
 
 def band(posterior: Posterior, rows: Rows, prob: float) -> np.ndarray:
     """The mean, lower and upper limit of each unit's density or probability."""
+    return summarise(posterior.draws, rows, prob, lambda chunk: np.exp(log_lik(posterior, chunk)))
+
+
+def summarise(
+    draws: Draws, rows: Rows, prob: float, evaluate: Callable[[Rows], np.ndarray]
+) -> np.ndarray:
+    """The mean, lower and upper limit for each unit of what `evaluate` gives by draw and unit."""
     tails = tail_levels(prob)
 
-    def evaluate(chunk: Rows) -> np.ndarray:
-        values = np.exp(log_lik(posterior, chunk).T)
+    def limits(chunk: Rows) -> np.ndarray:
+        values = evaluate(chunk).T
         return np.column_stack([values.mean(axis=1), *np.quantile(values, tails, axis=1)])
 
     distinct, place = rows.merge()
-    return in_chunks(posterior.draws, distinct, evaluate)[place]
+    return in_chunks(draws, distinct, limits)[place]
 
 
 def cdf(posterior: Posterior, rows: Rows, prob: float) -> np.ndarray:
     if rows.y.ndim > 1:
-        raise ValueError("cdf is for one column. Select one with marginal(), or use density().")
+        raise ValueError("cdf is for one column. Use density() or marginal().")
     if "upper" in rows.extras:
         raise TypeError("cdf takes points. For the probability of Intervals, use density().")
     low = (posterior.problem.observed.truncate or (-np.inf,))[0]
@@ -165,16 +175,28 @@ def choose(rng: np.random.Generator, odds: np.ndarray) -> np.ndarray:
     return (ends <= points).sum(axis=1)
 
 
+def _unit_weights(draws: Draws, which: np.ndarray, rows: Rows) -> np.ndarray:
+    """The weights of each unit under its own draw, shaped (unit, component)."""
+    for link in ("logit", "probit"):
+        if (coef := draws.parameters.get(f"{link}_coef")) is not None:
+            scores = np.einsum("ukq,uq->uk", coef[which], rows.by_unit(rows.extras["z"]))
+            return np.exp(covariates.log_weights(link, scores[..., None])[..., 0])
+    return draws.weight[which]
+
+
 def simulate(
     posterior: Posterior, like: Rows, rng: np.random.Generator, draw: int | None = None
 ) -> np.ndarray:
     """A new value for each row of `like`; each unit has a draw of its own unless one is given."""
     draws, problem = posterior.draws, posterior.problem
+    seen = problem.rows
+    if "z" in seen.extras and "z" not in like.extras:
+        like.extras["z"] = rng.choice(seen.extras["z"], len(like), p=seen.count / seen.count.sum())
     low, high = problem.observed.truncate or (-np.inf, np.inf)
     which = (
         rng.integers(len(draws), size=like.n_units) if draw is None else np.full(like.n_units, draw)
     )
-    weight = draws.weight
+    weight = _unit_weights(draws, which, like)
     y = np.full(like.y.shape, np.nan)
     pending = np.arange(like.n_units)
     for attempt in range(_MOST_REJECTED_ROUNDS):
@@ -187,7 +209,7 @@ def simulate(
         units = np.repeat(pending, repeats)
         at = units if like.subject is None else np.flatnonzero(np.isin(like.subject, units))
         rows = like.take(at)
-        component = choose(rng, weight[which[units]])[rows.units]
+        component = choose(rng, weight[units])[rows.units]
         own = {
             name: values[which[units][rows.units], component]
             for name, values in draws.parameters.items()

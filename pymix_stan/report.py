@@ -21,8 +21,13 @@ def variables(problem: Problem, draws: Draws) -> dict[str, Variable]:
     result |= problem.components.variables(draws.parameters)
     if "beta" in draws.parameters:
         result["beta"] = Variable(draws.parameters["beta"], by_component)
+    if (coef := draws.parameters.get("logit_coef")) is not None:
+        terms = {"weight_term": problem.observed.codings["z"].terms}
+        is_free = np.arange(draws.k)[:, None] > 0
+        result["weight_coef"] = Variable(coef - coef[:, :1], by_component | terms, is_free)
     for name, values in draws.common.items():
         coords = {f"{name}_dim": np.arange(n) for n in values.shape[1:]}
+        coords = coords and (problem.components.common_coords(name) or coords)
         result[name] = Variable(values, coords)
     return result
 

@@ -24,7 +24,7 @@ class Rows:
         How many rows this one stands for.
     extras : dict of ndarray
         Whichever of ``upper`` (an interval's other end), ``size`` (trials or exposure), ``se``,
-        ``label`` and ``subject`` (numbered from 0) were given.
+        ``x`` and ``z`` (the designs of a regression and of the weights), ``label`` and ``subject`` (numbered from 0) were given.
     """
 
     y: np.ndarray
@@ -104,6 +104,10 @@ class Rows:
         by_subject = np.full(self.n_units, UNKNOWN)
         np.maximum.at(by_subject, self.subject, label)
         return by_subject
+
+    def by_unit(self, column: np.ndarray) -> np.ndarray:
+        """A column that is constant within subjects, with one entry for each unit."""
+        return column if self.subject is None else column[np.unique(self.subject, True)[1]]
 
     def sum_by_unit(self, values: np.ndarray) -> np.ndarray:
         """Add up the last axis over the rows of each subject, counting repeated rows."""

@@ -1,6 +1,10 @@
 """Kernels: the distribution of a row, given its component."""
 
 from pymix_stan.kernels.base import REGISTRY, Components, Kernel, Parameters, Variable
+from pymix_stan.kernels.latent_class import LatentClass, LatentClassComponents
+from pymix_stan.kernels.multivariate.beta import BivariateBeta, BivariateBetaComponents
+from pymix_stan.kernels.multivariate.normal import MultivariateComponents, MultivariateNormal
+from pymix_stan.kernels.regression import Regression, RegressionComponents
 from pymix_stan.kernels.scalar.components import ScalarComponents
 from pymix_stan.kernels.scalar.continuous import (
     Beta,
@@ -18,16 +22,24 @@ __all__ = [
     "REGISTRY",
     "Beta",
     "Binomial",
+    "BivariateBeta",
+    "BivariateBetaComponents",
     "Components",
     "Exponential",
     "Gamma",
     "Kernel",
+    "LatentClass",
+    "LatentClassComponents",
     "LogNormal",
+    "MultivariateComponents",
+    "MultivariateNormal",
     "NegativeBinomial",
     "Normal",
     "Parameters",
     "PointMass",
     "Poisson",
+    "Regression",
+    "RegressionComponents",
     "ScalarComponents",
     "StudentT",
     "Uniform",
@@ -36,7 +48,12 @@ __all__ = [
     "assemble",
 ]
 
-_COMPONENTS: dict[type[Kernel], type[Components]] = {}
+_COMPONENTS: dict[type[Kernel], type[Components]] = {
+    MultivariateNormal: MultivariateComponents,
+    BivariateBeta: BivariateBetaComponents,
+    LatentClass: LatentClassComponents,
+    Regression: RegressionComponents,
+}
 
 
 def assemble(kernels: tuple[Kernel, ...]) -> Components:

@@ -3,13 +3,14 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
-from pymix_stan import priors
-from pymix_stan.observations import Observations
+from pymix_stan import frames, priors
+from pymix_stan.observations import Intervals, Observations, attach
 from pymix_stan.priors import Specification
 from pymix_stan.rows import Rows
 
@@ -28,16 +29,18 @@ class Kernel(Specification, ABC):
 
     def __init_subclass__(cls) -> None:
         if not cls.__name__.startswith("_") and not cls.__name__.endswith("Kernel"):
-            REGISTRY[cls.family()] = cls
+            REGISTRY[re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()] = cls
 
     @classmethod
     def family(cls) -> str:
-        return re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
+        return next(name for name, kind in REGISTRY.items() if kind is cls)
 
     def __repr__(self) -> str:
         ordered = sorted(fields(self), key=lambda item: item.kw_only is True)
         values = {item.name: getattr(self, item.name) for item in ordered}
-        shown = [f"{name}={priors.show(x)}" for name, x in values.items() if x not in (None, ())]
+        shown = [
+            f"{name}={priors.show(x)}" for name, x in values.items() if x is not None and x != ()
+        ]
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
@@ -52,7 +55,7 @@ class Variable(NamedTuple):
     learned: np.ndarray | bool = True
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Components(ABC):
     """A mixture's kernels taken together: one for all components, or one for each.
 
@@ -80,6 +83,12 @@ class Components(ABC):
                 f"{type(self.kernels[0]).__name__} cannot be in a list of kernels. Give one, and "
                 "the number of components."
             )
+
+    def refuse_arguments(self, given: dict[str, Any], *names: str) -> None:
+        for name in names:
+            if given.get(name) is not None:
+                kernel = max(self.kernels, key=lambda each: len(fields(each)))
+                raise ValueError(f"{kernel!r} does not take {name}=. Leave it out.")
 
     def possible_rows(self, observed: Observations) -> np.ndarray:
         """Whether each kernel could have given each row, shaped (kernel, row)."""
@@ -167,6 +176,10 @@ class Components(ABC):
     def variables(self, parameters: Parameters) -> dict[str, Variable]:
         """The parameters as they are reported."""
 
+    def common_coords(self, name: str) -> dict[str, Any]:
+        """The labels of something that the components have in common, if it is not one number."""
+        return {}
+
     def groups(self, k: int) -> np.ndarray:
         """A number for each component; equal numbers mark equal kernels and priors."""
         return np.broadcast_to([self.kernels.index(kernel) for kernel in self.kernels], k).copy()
@@ -186,3 +199,32 @@ class Components(ABC):
     def notes(self, rows: Rows) -> list[str]:
         """What the user should know about these kernels on these rows."""
         return []
+
+
+class TableComponents(Components):
+    """Components whose data are the columns of a table, remembered under ``codings["columns"]``."""
+
+    @abstractmethod
+    def code(self, table: pd.DataFrame, codings: dict[str, Any], is_new: bool) -> np.ndarray:
+        """The table as numbers. Training data also add to `codings` what new rows will need."""
+
+    def observe(
+        self, data: Any, given: dict[str, Any], like: Observations | None = None
+    ) -> Observations:
+        self.refuse_arguments(given, "trials", "exposure", "se", "truncate")
+        if isinstance(data, Intervals):
+            raise TypeError(f"{type(self.kernels[0]).__name__} does not take Intervals.")
+        table = frames.frame(data, like.codings["columns"] if like else None)
+        codings = like.codings if like else {"columns": table.columns}
+        y = self.code(table, codings, like is not None)
+        names = list(map(str, table.columns))
+        name = ", ".join(names) if len(names) <= 4 else f"{len(names)} columns"
+        return replace(attach(y, {}, table.index, name, given), codings=codings)
+
+    def template(
+        self, n: int, given: dict[str, Any], like: Observations, rng: np.random.Generator
+    ) -> Rows:
+        return attach(np.zeros((n, like.rows.y.shape[1])), {}, pd.RangeIndex(n), "", given).rows
+
+    def as_data(self, y: np.ndarray, rows: Rows, like: Observations) -> Any:
+        return pd.DataFrame(y, columns=like.codings["columns"])

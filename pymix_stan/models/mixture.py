@@ -10,34 +10,39 @@ from typing import Any
 
 import numpy as np
 
-from pymix_stan import kernels
+from pymix_stan import design, frames, kernels
 from pymix_stan.diagnostics import ConvergenceWarning, Diagnostics
 from pymix_stan.draws import Draws
 from pymix_stan.fit import Fit, Sampling
-from pymix_stan.kernels import Components, Kernel
+from pymix_stan.kernels import Components, Kernel, ScalarComponents
+from pymix_stan.kernels.base import TableComponents
 from pymix_stan.models import checks, export, starting
+from pymix_stan.models.programs.base import weight_root
 from pymix_stan.models.sampling import Run, Stopwatch
 from pymix_stan.models.settings import BUDGET, DRAWS, Settings
-from pymix_stan.observations import by_name
+from pymix_stan.observations import Observations, by_name
 from pymix_stan.posterior import Posterior, Problem
 from pymix_stan.priors import Specification
 from pymix_stan.threads import one_blas_thread
 from pymix_stan.weights import Dirichlet, WeightPrior
+from pymix_stan.weights.covariates import CovariateWeights, log_weights
 
 _SAMPLERS = ("auto", "nuts", "gibbs")
 
 
 def as_kernel(kernel: Any) -> Kernel:
     if isinstance(kernel, str):
-        by_name = {name.replace("_", ""): cls for name, cls in kernels.REGISTRY.items()}
+        known = {name.replace("_", ""): cls for name, cls in kernels.REGISTRY.items()}
         name = "".join(filter(str.isalpha, kernel.lower()))
-        if name not in by_name:
+        if name not in known:
             close = difflib.get_close_matches(kernel.lower(), kernels.REGISTRY, 1)
             hint = f"Did you mean {close[0]!r}? " if close else ""
             raise ValueError(
                 f"There is no kernel {kernel!r}. {hint}Choose from {sorted(kernels.REGISTRY)}."
             )
-        return by_name[name]()
+        if known[name] is kernels.Regression:
+            raise ValueError('A regression needs its formula: Regression("y ~ x").')
+        return known[name]()
     if not isinstance(kernel, Kernel):
         raise TypeError(
             f"kernel must be a kernel such as Normal(), its name, or a list of them, not {kernel!r}."
@@ -85,6 +90,11 @@ class Mixture(Specification):
             )
         self._set("weights", weights)
         checks.check_model(self.components, weights)
+        if isinstance(weights, CovariateWeights) and isinstance(self.components, ScalarComponents):
+            raise ValueError(
+                f"{weights!r} needs a table of data. Write the kernel as a regression, such as "
+                'Regression("y ~ 1").'
+            )
 
     @property
     def components(self) -> Components:
@@ -128,7 +138,7 @@ class Mixture(Specification):
             If the fit does not pass its diagnostics.
         """
         settings = Settings.checked(seed, chains, draws, budget, progress)
-        stopwatch = Stopwatch()
+        sampler, stopwatch = self._sampler(sampler), Stopwatch()
         with one_blas_thread():
             with stopwatch.running():
                 problem = self._problem(data, observed, sampler)
@@ -152,6 +162,13 @@ class Mixture(Specification):
         k = self.weights.size or starting.prior_truncation(self.weights, n_units, rng)
         log_weight, common = self.weights.sample(rng, n_draws, k)
         parameters, more = problem.components.sample_prior(rng, n_draws, k)
+        if isinstance(self.weights, CovariateWeights):
+            root, z = weight_root(problem), problem.sketch.by_unit(problem.sketch.extras["z"])
+            coef = rng.normal(size=(n_draws, k, len(root))) @ root.T
+            parameters[f"{self.weights.link}_coef"] = coef
+            share = problem.sketch.unit_count / problem.sketch.unit_count.sum()
+            each = (log_weights(self.weights.link, draw[None] @ z.T)[0] for draw in coef)
+            log_weight = np.log([np.exp(by_unit) @ share for by_unit in each])
         drawn = Draws(log_weight, parameters, common | more, chains=settings.chains)
         return prior_fit(self._filled(problem), problem, drawn, settings, rng)
 
@@ -170,15 +187,17 @@ class Mixture(Specification):
         first lines give the commands. The sampler is NUTS unless the model needs Gibbs.
         """
         settings = Settings.checked(seed, 4, None, BUDGET, False)
-        problem = self._problem(data, observed, sampler or "auto")
-        sampler = sampler or ("gibbs" if starting.refusal(problem, "nuts") else "nuts")
+        sampler = self._sampler(sampler or "auto")
+        problem = self._problem(data, observed, sampler)
+        if sampler == "auto":
+            sampler = "gibbs" if starting.refusal(problem, "nuts") else "nuts"
         started = starting.begin(problem, sampler, 4, settings.rng(), rows=export.rows_of(problem))
         return export.write(Path(folder), *started.standalone())
 
     def _problem(self, data: Any, given: dict[str, Any], sampler: str | None) -> Problem:
         if sampler not in (*_SAMPLERS, None):
             raise ValueError(f"sampler must be one of {_SAMPLERS}, not {sampler!r}.")
-        observed = self.components.observe(*by_name(data, given))
+        observed = self._observe(data, given)
         checks.check_rows(self.components, self.weights, observed)
         if sampler is not None:
             checks.check_enough(self.weights, observed)
@@ -195,6 +214,24 @@ class Mixture(Specification):
                 f"sampler={sampler!r} cannot fit this: {' and '.join(reasons)}. {remedy}"
             )
         return problem
+
+    def _observe(self, data: Any, given: dict[str, Any]) -> Observations:
+        own, given = by_name(data, given)
+        if not isinstance(self.weights, CovariateWeights):
+            return self.components.observe(own, given)
+        coding = design.Design.of(self.weights.formula, frames.frame(data), response=False)
+        if isinstance(self.components, TableComponents):
+            own = frames.frame(own).drop(columns=list(coding.training), errors="ignore")
+        return design.with_weight_covariates(self.components.observe(own, given), data, coding)
+
+    def _sampler(self, sampler: str) -> str:
+        """Each kind of weights that depend on covariates has one sampler."""
+        if not isinstance(self.weights, CovariateWeights):
+            return sampler
+        only = "nuts" if self.weights.link == "logit" else "gibbs"
+        if sampler not in ("auto", only):
+            raise ValueError(f"{self.weights!r} needs sampler={only!r}, not {sampler!r}.")
+        return only
 
     def _filled(self, problem: Problem) -> "Mixture":
         filled = problem.components.kernels

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import matplotlib.pyplot as plt
 import numpy as np
 
-from pymix_stan.kernels import Components, ScalarComponents
-from pymix_stan.plots import common, scalar
+from pymix_stan import kernels
+from pymix_stan.plots import common, scalar, tables
 
 if TYPE_CHECKING:
     from pymix_stan.fit import Fit
@@ -20,8 +20,12 @@ _COMMON: dict[str, Picture] = {
     "trace": common.trace,
 }
 # The first of each is the default.
-_OWN: dict[type[Components], dict[str, Picture]] = {
-    ScalarComponents: {
+_OWN: dict[type[kernels.Components], dict[str, Picture]] = {
+    kernels.MultivariateComponents: {"pairs": tables.pairs},
+    kernels.BivariateBetaComponents: {"density": tables.contours},
+    kernels.LatentClassComponents: {"profiles": tables.profiles},
+    kernels.RegressionComponents: {"regression": tables.lines},
+    kernels.ScalarComponents: {
         "density": scalar.density,
         "membership": scalar.membership,
         "predictive": scalar.predictive,
@@ -35,9 +39,16 @@ def draw(fit: "Fit", kind: str | None, ax: Any) -> Any:
     if kind not in pictures:
         raise ValueError(f"There is no plot {kind!r} for this fit. Choose from {list(pictures)}.")
     if ax is None:
-        shape, size = ((1, 2), (10, 3.8)) if kind == "trace" else ((1, 1), (7, 4.2))
-        ax = plt.subplots(*shape, figsize=size, sharey=True, layout="constrained")[1]
+        ax = _new_axes(fit, kind)
     pictures[kind](fit, ax)
     for each in np.ravel(ax):
         each.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def _new_axes(fit: "Fit", kind: str) -> Any:
+    if kind == "pairs":
+        d = min(fit._observed.rows.y.shape[1], tables.MOST_PAIRED)
+        return plt.subplots(d, d, figsize=(3 + 1.4 * d, 2.5 + 1.4 * d), layout="constrained")[1]
+    columns, size = (2, (10, 3.8)) if kind == "trace" else (1, (7, 4.2))
+    return plt.subplots(1, columns, figsize=size, sharey=True, layout="constrained")[1]

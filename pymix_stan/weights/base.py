@@ -32,7 +32,7 @@ class WeightPrior(Specification, ABC):
     """Whether the number of clusters is a result, and not the number of components."""
 
     def __init_subclass__(cls) -> None:
-        if not cls.__name__.startswith("_"):
+        if not cls.__name__.startswith(("_", "Covariate")):
             REGISTRY[cls.__name__] = cls
 
     @property

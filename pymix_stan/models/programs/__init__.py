@@ -1,11 +1,20 @@
 """Translate between a problem and the Stan programs that sample it."""
 
-from pymix_stan.kernels import Components, ScalarComponents
+from pymix_stan import kernels
 from pymix_stan.models.programs.base import Program
+from pymix_stan.models.programs.latent_class import LatentClassProgram
+from pymix_stan.models.programs.multivariate import BivariateBetaProgram, MultivariateProgram
+from pymix_stan.models.programs.regression import RegressionProgram
 from pymix_stan.models.programs.scalar import ScalarProgram
 
-_PROGRAMS: dict[type[Components], type[Program]] = {ScalarComponents: ScalarProgram}
+_PROGRAMS: dict[type[kernels.Components], type[Program]] = {
+    kernels.ScalarComponents: ScalarProgram,
+    kernels.MultivariateComponents: MultivariateProgram,
+    kernels.BivariateBetaComponents: BivariateBetaProgram,
+    kernels.LatentClassComponents: LatentClassProgram,
+    kernels.RegressionComponents: RegressionProgram,
+}
 
 
-def program_for(components: Components) -> type[Program]:
+def program_for(components: kernels.Components) -> type[Program]:
     return _PROGRAMS[type(components)]

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 import scipy
 
-from pymix_stan import priors
+from pymix_stan import design, priors
 from pymix_stan.draws import Draws
 from pymix_stan.kernels import Parameters
 from pymix_stan.models.programs.codes import Data, Option, prior_row, unconstrain, with_options
@@ -16,6 +16,7 @@ from pymix_stan.posterior import Problem
 from pymix_stan.priors import Prior
 from pymix_stan.rows import Rows
 from pymix_stan.weights import DirichletProcess, RandomK
+from pymix_stan.weights.covariates import CovariateWeights
 
 Values = dict[str, np.ndarray]
 
@@ -34,10 +35,11 @@ class Program(ABC):
 
     gibbs_name: ClassVar[str]
     has_nuts: ClassVar[bool] = True
+    """Without NUTS, `nuts_name`, `kernel_scales` and `gradient_seconds` are never called."""
 
     @property
-    @abstractmethod
-    def nuts_name(self) -> str: ...
+    def nuts_name(self) -> str:
+        raise NotImplementedError
 
     @property
     @abstractmethod
@@ -48,9 +50,9 @@ class Program(ABC):
     def kernel_raw(self, states: Draws) -> Values:
         """The kernel's unconstrained parameters, by state, in the order of their declaration."""
 
-    @abstractmethod
     def kernel_scales(self, states: Draws, sizes: np.ndarray) -> np.ndarray:
         """Rough posterior standard deviations of `kernel_raw`, shaped (state, parameter)."""
+        raise NotImplementedError
 
     @abstractmethod
     def read_kernel(self, values: Values) -> tuple[Parameters, Parameters]:
@@ -60,9 +62,9 @@ class Program(ABC):
     def sweep_seconds(self) -> float:
         """The estimated CPU time of one Gibbs sweep."""
 
-    @abstractmethod
     def gradient_seconds(self) -> float:
         """The estimated CPU time of one gradient."""
+        raise NotImplementedError
 
     def prefers_gibbs(self, doubt: float) -> bool:
         """Whether Gibbs beats NUTS on a regular finite mixture.
@@ -88,7 +90,10 @@ class Program(ABC):
         data: Data = {"K": self.k, "alpha_prior": np.array(prior_row(weights.concentration), float)}
         if isinstance(weights.concentration, priors.Truncated):
             data["alpha_bounds"] = [weights.concentration.support]
-        if isinstance(weights, RandomK):
+        if isinstance(weights, CovariateWeights):
+            z = self.rows.by_unit(self.rows.extras["z"])
+            data |= {"n_z": [z.shape[1]], "z": z, "z_root": weight_root(self.problem)}
+        elif isinstance(weights, RandomK):
             data["k_prior"] = weights.k.probabilities()
         elif not isinstance(weights, DirichletProcess) and self.k > 1:
             data["stick_shapes"] = self.shapes
@@ -117,16 +122,32 @@ class Program(ABC):
             return {}
         return {"raw_alpha": unconstrain(self._alpha(states), prior)[:, None]}
 
+    def _raw_gamma(self, states: Draws) -> Values:
+        """The weights' coefficients; a start has none, and gets the same weights in every row."""
+        weights = self.problem.weights
+        if not isinstance(weights, CovariateWeights):
+            return {}
+        root = weight_root(self.problem)
+        if (coef := states.parameters.get(f"{weights.link}_coef")) is not None:
+            return {"raw_gamma": (coef @ np.linalg.inv(root).T).reshape(len(states), -1)}
+        log_weight = np.maximum(states.log_weight, -30)
+        scores = log_weight - log_weight.mean(axis=1, keepdims=True)
+        if weights.link == "probit":
+            rest = np.logaddexp.accumulate(log_weight[:, ::-1], axis=1)[:, ::-1]
+            scores = np.clip(scipy.special.ndtri_exp(log_weight - rest), -3, 3)
+        flat = self.rows.extras["z"].mean(axis=0) @ root / weights.scale**2
+        return {"raw_gamma": (scores[..., None] * flat).reshape(len(states), -1)}
+
     def kernel_start(self, states: Draws) -> Values:
         """The kernel's part of the Gibbs program's initial values, by state."""
         return self.kernel_raw(states)
 
     def gibbs_start(self, states: Draws) -> Values:
         start = {"start_log_weight": np.maximum(states.log_weight, -700)}
-        return self.kernel_start(states) | self._raw_alpha(states) | start
+        return self.kernel_start(states) | self._raw_alpha(states) | start | self._raw_gamma(states)
 
     def nuts_start(self, states: Draws, centred: int) -> Values:
-        sticks = {"raw_stick": self._raw_sticks(states, centred)}
+        sticks = self._raw_gamma(states) or {"raw_stick": self._raw_sticks(states, centred)}
         return self.kernel_raw(states) | self._raw_alpha(states) | sticks
 
     def _raw_sticks(self, states: Draws, centred: int) -> np.ndarray:
@@ -149,6 +170,8 @@ class Program(ABC):
         later = np.cumsum(sizes[:, ::-1], axis=1)[:, -2::-1]
         known = np.sqrt(1 / (sizes[:, :-1] + 0.3) + 1 / (later + 0.3))
         sticks = np.where(np.arange(self.k - 1) < centred, known, 1.5)
+        if gamma := self._raw_gamma(states):
+            sticks = np.full(gamma["raw_gamma"].shape, 2 / np.sqrt(4 + sizes[0].sum()))
         alpha = np.full((len(states), len(self._raw_alpha(states))), 0.7)
         return np.hstack(
             [self.kernel_scales(states, np.where(sizes > 0.5, sizes, 0)), alpha, sticks]
@@ -159,15 +182,25 @@ class Program(ABC):
         parameters, common = self.read_kernel(values)
         if isinstance(self.problem.weights.concentration, Prior):
             common = {"alpha": values["alpha"], **common}
+        if isinstance(weights := self.problem.weights, CovariateWeights):
+            parameters[f"{weights.link}_coef"] = values["weight_coef"]
         if "n_components" in values:
             common["n_components"] = values["n_components"].astype(int)
         return Draws(log_simplex(values["weight"]), parameters, common, stats(values), chains)
 
 
+def weight_root(problem: Problem) -> np.ndarray:
+    """What turns standard normal vectors into a component's coefficients for the weights."""
+    assert isinstance(problem.weights, CovariateWeights)
+    rows = problem.rows
+    return problem.weights.scale * design.whitening(rows.by_unit(rows.extras["z"]), rows.unit_count)
+
+
 def allocation_seconds(rows: Rows, k: int) -> float:
     """The estimated CPU time of the part of a Gibbs sweep that every kernel has."""
     draws = np.minimum(rows.unit_count, 4 * min(k, 5)).sum()
-    return 2e-6 + 2e-7 * k + 2e-9 * rows.n_units * k + 2e-8 * draws
+    per_cell = 1.2e-7 if "z" in rows.extras else 2e-9
+    return 2e-6 + 2e-7 * k + per_cell * rows.n_units * k + 2e-8 * draws
 
 
 def log_simplex(weight: np.ndarray) -> np.ndarray:

@@ -1,0 +1,138 @@
+"""Results that depend on covariates: regression functions, conditional densities and weights."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymix_stan import frames, predict
+from pymix_stan.design import with_weight_covariates
+from pymix_stan.draws import log_terms, log_weights, normalise
+from pymix_stan.kernels import MultivariateComponents, RegressionComponents
+from pymix_stan.kernels.multivariate import gaussian
+from pymix_stan.observations import Observations, by_name
+from pymix_stan.posterior import Posterior
+from pymix_stan.rows import Rows
+
+
+def _band(
+    posterior: Posterior, points: Observations, prob: float, evaluate: Callable[[Rows], np.ndarray]
+) -> pd.DataFrame:
+    """Summarise `evaluate`, which gives a (draw, row) array."""
+    return predict.frame(
+        predict.summarise(posterior.draws, points.rows, prob, evaluate), points.index
+    )
+
+
+def regression(posterior: Posterior, data: Any, given: dict[str, Any], prob: float) -> pd.DataFrame:
+    problem, draws = posterior.problem, posterior.draws
+    components = problem.components
+    if not isinstance(components, RegressionComponents):
+        raise ValueError(
+            "predict() is for Regression kernels. Use conditional() after a multivariate normal "
+            "fit, and density() or membership() otherwise."
+        )
+    points = components.covariates(*by_name(data, given), problem.observed)
+    points = with_weight_covariates(points, data, problem.observed.codings.get("z"))
+
+    def evaluate(rows: Rows) -> np.ndarray:
+        return np.sum(
+            np.exp(log_weights(draws, rows)) * components.means(draws.parameters, rows), 1
+        )
+
+    return _band(posterior, points, prob, evaluate)
+
+
+def weights(posterior: Posterior, data: Any, assigned: np.ndarray | None) -> pd.DataFrame:
+    """Mean weights at new covariates: of components, or of the clusters `assigned` to them."""
+    coding = posterior.problem.observed.codings.get("z")
+    if coding is None:
+        raise ValueError("These weights do not depend on covariates; summary() has them.")
+    table, draws = frames.frame(data), posterior.draws
+    owner = (
+        np.broadcast_to(np.arange(draws.k), (len(draws), draws.k)) if assigned is None else assigned
+    )
+    merge = (owner.reshape(-1, 1) == np.arange(owner.max() + 1)) / len(draws)
+
+    def evaluate(rows: Rows) -> np.ndarray:
+        return np.exp(log_weights(draws, rows)).reshape(len(merge), -1).T @ merge
+
+    values = predict.in_chunks(
+        draws, Rows.of(np.zeros(len(table)), z=coding.matrix(table)), evaluate
+    )
+    return pd.DataFrame(values, table.index, pd.RangeIndex(values.shape[1], name="component"))
+
+
+def _some_columns(posterior: Posterior, data: Any, target: Any = None) -> tuple[Observations, int]:
+    """Rows with a gap in each of the fit's columns that `data` lacks, and the target's position."""
+    problem = posterior.problem
+    if not isinstance(problem.components, MultivariateComponents):
+        raise ValueError(
+            "Marginals and conditionals are for a fit with MultivariateNormal kernels."
+        )
+    names = problem.observed.codings["columns"]
+    if target is not None and target not in names:
+        raise ValueError(f"There is no column {target!r} in the fit. It has {list(names)}.")
+    table = frames.frame(data)
+    if not table.columns.isin(names[names != target]).any():
+        raise ValueError(
+            f"data must be a DataFrame with some of the columns {list(names[names != target])}, "
+            f"but it has {list(table.columns)}."
+        )
+    for name in table.columns.difference(names):
+        # A near miss would otherwise be summed out in silence.
+        if twins := [
+            x for x in names.difference(table.columns) if str(x).lower() == str(name).lower()
+        ]:
+            raise ValueError(f"data has a column {name!r}, where the fit has {twins[0]!r}.")
+    full = table.reindex(columns=table.columns.union(names, sort=False))
+    return predict.new_rows(posterior, full, {}), 0 if target is None else names.get_loc(target)
+
+
+def _without(rows: Rows, column: int) -> Rows:
+    y = rows.y.copy()
+    y[:, column] = np.nan
+    return replace(rows, y=y)
+
+
+def marginal(posterior: Posterior, data: Any, prob: float) -> pd.DataFrame:
+    points, _ = _some_columns(posterior, data)
+    return predict.frame(predict.band(posterior, points.rows, prob), points.index)
+
+
+def conditional_density(posterior: Posterior, target: Any, data: Any, prob: float) -> pd.DataFrame:
+    frames.require(frames.frame(data), [target])
+    points, column = _some_columns(posterior, data, target)
+    points.refuse(np.isnan(points.rows.y[:, column]), f"has no {target}", "Give a value to score.")
+
+    def evaluate(rows: Rows) -> np.ndarray:
+        both, given = (predict.log_lik(posterior, each) for each in (rows, _without(rows, column)))
+        return np.exp(both - given)
+
+    return _band(posterior, points, prob, evaluate)
+
+
+def conditional(posterior: Posterior, target: Any, data: Any, prob: float) -> pd.DataFrame:
+    """E[target | the rest]: each component's line, weighted by how likely it makes the rest."""
+    points, column = _some_columns(posterior, data, target)
+    draws = posterior.draws
+    mu, cov = draws.parameters["mu"], draws.parameters["cov"]
+    slopes: dict[bytes, np.ndarray] = {}
+
+    def evaluate(rows: Rows) -> np.ndarray:
+        shares = log_terms(posterior.problem.components, draws, rows)
+        normalise(shares)
+        patterns, which = np.unique(~np.isnan(rows.y), axis=0, return_inverse=True)
+        result = np.empty((len(draws), len(rows)))
+        for p, held in enumerate(patterns):
+            if held.tobytes() not in slopes:
+                slopes[held.tobytes()] = gaussian.slopes(mu, cov, column, np.flatnonzero(held))
+            slope, at = slopes[held.tobytes()], which == p
+            intercept = mu[..., column] - np.sum(slope * mu[..., held], axis=-1)
+            lines = intercept[..., None] + slope @ rows.y[at][:, held].T
+            result[:, at] = np.sum(shares[..., at] * lines, axis=1)
+        return result
+
+    return _band(posterior, replace(points, rows=_without(points.rows, column)), prob, evaluate)

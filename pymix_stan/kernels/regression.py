@@ -1,0 +1,323 @@
+"""Regression kernels: a scalar family whose mean is linked to a formula."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from pymix_stan import design, frames, priors
+from pymix_stan.kernels.base import REGISTRY, Components, Estimator, Kernel, Parameters, Variable
+from pymix_stan.kernels.regression_steps import estimate
+from pymix_stan.kernels.scalar.components import ScalarComponents
+from pymix_stan.kernels.scalar.discrete import PointMass
+from pymix_stan.kernels.scalar.kernel import Parameter, ScalarKernel
+from pymix_stan.observations import Intervals, Observations
+from pymix_stan.rows import Rows
+
+FAMILIES = ("normal", "student_t", "poisson", "negative_binomial", "binomial")
+
+_PLACEHOLDER = 0.5
+"""Stands for the linked parameter in the scalar kernel, as a value that every family allows."""
+
+
+@dataclass(frozen=True, repr=False)
+class Regression(Kernel):
+    """y ~ family, with its mean given by a formula through the identity, log or logit link.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ x + I(x**2) + group"``, in formulaic's syntax. A formula is Python code.
+    family : {"normal", "student_t", "poisson", "negative_binomial", "binomial"}
+    coef : priors.Normal, dict of them by term, or priors.FittedValues, optional
+    sigma, nu, phi : prior or number, optional
+        The family's other parameters.
+    shared : str or list of str
+        Which of those are common to all components.
+
+    Examples
+    --------
+    >>> Regression("visits ~ age", family="poisson")
+    Regression(formula='visits ~ age', family='poisson')
+    """
+
+    formula: str
+    family: Any = "normal"
+    coef: Any = None
+    sigma: Parameter = None
+    nu: Parameter = None
+    phi: Parameter = None
+    shared: Any = field(default=(), kw_only=True)
+
+    def __post_init__(self) -> None:
+        design.parse(self.formula, response=True)
+        self._set("family", str(self.family).lower().replace("-", "_").replace(" ", "_"))
+        if self.family not in FAMILIES:
+            raise ValueError(f"family must be one of {FAMILIES}, not {self.family!r}.")
+        if isinstance(self.coef, Mapping):
+            self._set("coef", tuple(self.coef.items()))
+        each = [prior for _, prior in self.coef] if isinstance(self.coef, tuple) else [self.coef]
+        if not all(isinstance(p, priors.Normal | priors.FittedValues | None) for p in each):
+            raise TypeError(
+                f"{self._label('coef')} must be a priors.Normal, or a dict of them by term."
+            )
+        self._set("shared", self.scalar.shared)
+        if self.linked in self.shared:
+            raise ValueError(f"The formula sets {self.linked}, so it cannot be shared.")
+
+    @property
+    def linked(self) -> str:
+        """The parameter of the family that the formula sets."""
+        return next(iter(REGISTRY[self.family].domains))  # type: ignore[attr-defined]
+
+    @cached_property
+    def scalar(self) -> ScalarKernel:
+        """The family as a scalar kernel, which holds the priors of its other parameters."""
+        kind: Any = REGISTRY[self.family]
+        given = {
+            name: x for name in ("sigma", "nu", "phi") if (x := getattr(self, name)) is not None
+        }
+        if foreign := given.keys() - kind.domains.keys():
+            raise ValueError(f"The {self.family} family has no parameter {foreign.pop()}.")
+        return kind(**{self.linked: _PLACEHOLDER}, **given, shared=self.shared)
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionComponents(Components):
+    """Rows have a design `x`. Parameters are `coef` (draw, component, term) and the family's.
+
+    A priori ``coef = coef_mean + coef_root @ standard normal``.
+    """
+
+    terms: tuple[str, ...] = ()
+    mean_row: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    coef_mean: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    coef_root: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+
+    has_shapely_clusters: ClassVar = False
+
+    @cached_property
+    def line(self) -> Regression:
+        return next(kernel for kernel in self.kernels if isinstance(kernel, Regression))
+
+    @cached_property
+    def scalars(self) -> ScalarComponents:
+        """The same mixture without covariates."""
+        return ScalarComponents(tuple(getattr(k, "scalar", k) for k in self.kernels))
+
+    def is_line(self, k: int) -> np.ndarray:
+        return np.broadcast_to([isinstance(kernel, Regression) for kernel in self.kernels], k)
+
+    def check_model(self, k: int | None) -> None:
+        if any(
+            kernel != self.line and not isinstance(kernel, PointMass) for kernel in self.kernels
+        ):
+            raise ValueError(
+                "A list with a Regression may hold only copies of that Regression, and PointMass."
+            )
+        self.scalars.check_model(1)
+
+    def observe(
+        self, data: Any, given: dict[str, Any], like: Observations | None = None
+    ) -> Observations:
+        self.refuse_arguments(given, "se", "truncate")
+        if not isinstance(data, pd.DataFrame | Mapping) and not hasattr(data, "to_pandas"):
+            kind = "Intervals" if isinstance(data, Intervals) else type(data).__name__
+            raise TypeError(
+                f"A Regression needs a DataFrame with the formula's columns, not {kind}."
+            )
+        table = frames.frame(data)
+        coding = (
+            like.codings["x"] if like else design.Design.of(self.line.formula, table, response=True)
+        )
+        observed = self.scalars.observe(design.response(self.line.formula, table), given, like)
+        observed.rows.extras["x"] = coding.matrix(table)
+        return replace(observed, codings={"x": coding})
+
+    def covariates(self, data: Any, given: dict[str, Any], like: Observations) -> Observations:
+        """New rows that have no response yet."""
+        table = frames.frame(data)
+        if (
+            self.scalars.needs_trials
+            and given.get("trials") is None
+            and np.ptp(like.rows.extras["size"])
+        ):
+            given = given | {"trials": 1}
+        observed = self.scalars.observe(pd.Series(0.0, table.index), given, like)
+        observed.rows.extras["x"] = like.codings["x"].matrix(table)
+        return observed
+
+    def template(
+        self, n: int, given: dict[str, Any], like: Observations, rng: np.random.Generator
+    ) -> Rows:
+        self.refuse_arguments(given, *given)
+        at = rng.choice(len(like.rows), n, p=like.rows.count / like.rows.count.sum())
+        chosen = like.rows.take(at).without("label", "subject")
+        return Rows.of(chosen.y, **chosen.extras, source=at)
+
+    def as_data(self, y: np.ndarray, rows: Rows, like: Observations) -> Any:
+        table = like.codings["x"].table.iloc[rows.extras["source"]].reset_index(drop=True)
+        if "size" in rows.extras:
+            table[self.line.scalar.takes] = rows.extras["size"]
+        return table.assign(**{like.name: y})
+
+    def possible_rows(self, observed: Observations) -> np.ndarray:
+        return self.scalars.possible_rows(observed)
+
+    @property
+    def needs(self) -> str:
+        return self.scalars.needs
+
+    def is_mass(self, rows: Rows) -> np.ndarray:
+        return self.scalars.is_mass(rows)
+
+    def with_defaults(self, observed: Observations) -> Self:
+        rows, line = observed.distinct, self.line
+        terms = tuple(observed.codings["x"].terms)
+        plain = rows.without("x", "z", "label", "subject").distinct()
+        own = plain.take(self.scalars.possible(line.scalar, plain))
+        own = own if len(own) else plain
+        scalar = line.scalar.with_defaults(own, False)
+        default = priors.FittedValues(0, 2.5)
+        if line.scalar.discrete:
+            mean = (own.y @ own.count + 0.5) / (
+                own.extras.get("size", np.ones(len(own))) @ own.count + 1
+            )
+            default = replace(default, mu=float(self.link(mean)))
+        else:
+            spread = line.scalar.spread(own, False)
+            default = priors.FittedValues(spread.mean, 2.5 * spread.reach)
+        others = {name: getattr(scalar, name) for name in scalar.domains if name != line.linked}
+        filled = replace(line, coef=line.coef or default, **others)
+        kernels = tuple(filled if kernel == line else kernel for kernel in self.kernels)
+        mean, root = _coefficient_prior(filled.coef, terms, rows)
+        row = np.average(rows.extras["x"], axis=0, weights=rows.count)
+        return replace(
+            self, kernels=kernels, terms=terms, mean_row=row, coef_mean=mean, coef_root=root
+        )
+
+    def link(self, mean: Any) -> Any:
+        if self.line.family == "binomial":
+            return scipy.special.logit(mean)
+        return np.log(mean) if self.line.scalar.discrete else mean
+
+    def linked(self, eta: np.ndarray) -> np.ndarray:
+        """The family's first parameter, from the linear predictor."""
+        if self.line.family == "binomial":
+            return scipy.special.expit(np.clip(eta, -600, 36))
+        return np.exp(np.clip(eta, -600, 200)) if self.line.scalar.discrete else eta
+
+    def _own(self, parameters: Parameters, at: Any, x: np.ndarray) -> list[np.ndarray]:
+        """The family's parameters for some components, shaped (draw, component, row)."""
+        coef = parameters["coef"][:, at]
+        eta = (coef.reshape(-1, coef.shape[-1]) @ x.T).reshape(*coef.shape[:2], len(x))
+        others = list(self.line.scalar.domains)[1:]
+        return [self.linked(eta), *(parameters[name][:, at, None] for name in others)]
+
+    def log_density(self, parameters: Parameters, rows: Rows) -> np.ndarray:
+        pieces = []
+        with np.errstate(all="ignore"):
+            for kernel, at in self.scalars.blocks():
+                if isinstance(kernel, PointMass):
+                    own = [np.full((len(parameters["coef"]), 1, 1), kernel.value)]
+                else:
+                    own = self._own(parameters, at, rows.extras["x"])
+                if rows.is_interval.all():
+                    pieces.append(kernel.log_interval(rows, *own))
+                else:
+                    possible = self.scalars.possible(kernel, rows)
+                    piece = kernel.log_density(rows, *own)
+                    pieces.append(piece if possible.all() else np.where(possible, piece, -np.inf))
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
+
+    def means(self, parameters: Parameters, rows: Rows) -> np.ndarray:
+        """The mean response of each row under each component, shaped (draw, component, row)."""
+        means = self._own(parameters, slice(None), rows.extras["x"])[0] * rows.extras.get("size", 1)
+        for kernel, at in self.scalars.blocks():
+            if isinstance(kernel, PointMass):
+                means[:, at] = kernel.value
+        return means
+
+    def simulate(
+        self, rng: np.random.Generator, parameters: Parameters, component: np.ndarray, rows: Rows
+    ) -> np.ndarray:
+        eta = np.einsum("np,np->n", parameters["coef"], rows.extras["x"])
+        # NumPy cannot draw counts beyond about 1e18.
+        first = np.minimum(self.linked(eta), 1e12 if self.line.scalar.discrete else np.inf)
+        return self.scalars.simulate(rng, parameters | {self.line.linked: first}, component, rows)
+
+    def priors(self) -> dict[str, Any]:
+        coef = self.line.coef
+        listed = (
+            {f"coef[{term}]": p for term, p in coef} if isinstance(coef, tuple) else {"coef": coef}
+        )
+        others = ScalarComponents((self.line.scalar,)).priors()
+        return listed | {name: prior for name, prior in others.items() if name != self.line.linked}
+
+    def sharing(self, name: str, k: int) -> np.ndarray:
+        return self.scalars.sharing(name, k)
+
+    def sample_prior(
+        self, rng: np.random.Generator, n_draws: int, k: int, common: Parameters | None = None
+    ) -> tuple[Parameters, Parameters]:
+        parameters, common = self.scalars.sample_prior(rng, n_draws, k, common)
+        white = rng.normal(size=(n_draws, k, len(self.terms))) * self.is_line(k)[:, None]
+        return {"coef": self.coef_mean + white @ self.coef_root.T, **parameters}, common
+
+    def whitened(self, coef: np.ndarray) -> np.ndarray:
+        return (coef - self.coef_mean) @ np.linalg.inv(self.coef_root).T
+
+    def start_common(self, parameters: Parameters, sizes: np.ndarray) -> Parameters:
+        return self.scalars.start_common(parameters, sizes)
+
+    def log_occam(self, parameters: Parameters, sizes: np.ndarray) -> np.ndarray:
+        reach = getattr(self.line.coef, "sigma", 2.5)
+        noise = np.nan_to_num(parameters["sigma"], nan=1.0) if "sigma" in parameters else 1.0
+        narrowing = len(self.terms) * np.log1p(sizes * (reach / noise) ** 2)
+        each = np.square(self.whitened(parameters["coef"])).sum(axis=-1) + narrowing
+        held = (sizes > 0.5) & self.is_line(sizes.shape[1])
+        return self.scalars.log_occam(parameters, sizes) - 0.5 * np.sum(each * held, axis=1)
+
+    def estimator(self, rows: Rows) -> Estimator:
+        return partial(estimate, self, rows)
+
+    def coordinates(self, rows: Rows) -> np.ndarray:
+        """The response's residual from one line, then the covariates, which count for less."""
+        x = rows.extras["x"]
+        y = self.scalars.kernels[self.kernels.index(self.line)].values(rows)
+        y = np.sqrt(np.abs(y)) if self.line.scalar.discrete else y
+        points = np.column_stack([y - x @ np.linalg.lstsq(x, y)[0], x])
+        emphasis = np.append(1, np.full(x.shape[1], 0.7 / math.sqrt(x.shape[1])))
+        return points * emphasis / (points.std(axis=0) + 1e-9 * np.abs(points).max(axis=0) + 1e-300)
+
+    def location(self, parameters: Parameters) -> np.ndarray:
+        """The linear predictor at the mean of the training rows."""
+        return parameters["coef"] @ self.mean_row
+
+    def variables(self, parameters: Parameters) -> dict[str, Variable]:
+        k = parameters["coef"].shape[1]
+        is_line = self.is_line(k)[:, None]
+        coords = {"component": np.arange(k), "term": list(self.terms)}
+        coef = Variable(np.where(is_line, parameters["coef"], np.nan), coords, is_line)
+        return {"coef": coef, **self.scalars.variables(parameters)}
+
+
+def _coefficient_prior(
+    prior: Any, terms: tuple[str, ...], rows: Rows
+) -> tuple[np.ndarray, np.ndarray]:
+    x = rows.extras["x"]
+    if isinstance(prior, priors.FittedValues):
+        root = design.whitening(x, rows.count)
+        # The coefficients that come nearest to a flat line at mu.
+        flat = root @ root.T @ np.average(x, axis=0, weights=rows.count)
+        return prior.mu * flat, prior.sigma * root
+    by_term = dict(prior) if isinstance(prior, tuple) else dict.fromkeys(terms, prior)
+    if by_term.keys() != set(terms):
+        raise ValueError(f"coef must give a prior for each of {list(terms)}, not {list(by_term)}.")
+    mean, sd = np.array([(by_term[term].mu, by_term[term].sigma) for term in terms]).T
+    return mean, np.diag(sd)

@@ -1,0 +1,50 @@
+"""Categorical columns: their levels, and the code of each value."""
+
+import numpy as np
+import pandas as pd
+
+from pymix_stan.columns import refuse
+
+MISSING = -1
+
+
+def _answers(column: pd.Series) -> pd.Series:
+    """The values as plain objects; blank text is a gap, as a spreadsheet would have it."""
+    values = column.astype(object)
+    blank = [
+        value for value in values.dropna().unique() if isinstance(value, str) and not value.strip()
+    ]
+    return values.where(values.notna() & ~values.isin(blank), None)
+
+
+def levels(column: pd.Series, name: str) -> pd.Index:
+    """The distinct values that occur: in a categorical's own order, and otherwise sorted."""
+    found = _answers(column).dropna().unique().tolist()
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        found = [level for level in column.cat.categories if level in found]
+    else:
+        found = sorted(found, key=lambda level: (isinstance(level, str), level))
+    # A column of whole numbers with gaps arrives as floats.
+    found = [int(x) if isinstance(x, float) and x.is_integer() else x for x in found]
+    spellings: dict[str, object] = {}
+    for level in found:
+        if (twin := spellings.setdefault(str(level).strip().casefold(), level)) is not level:
+            raise ValueError(
+                f"{name} has both {twin!r} and {level!r}. If they are one level, spell them alike; "
+                "if not, rename one."
+            )
+    return pd.Index(found, dtype=object)
+
+
+def codes(column: pd.Series, known: pd.Index, name: str, *, missing: bool) -> np.ndarray:
+    """The position of each value among the `known` levels."""
+    values = _answers(column)
+    gaps = values.isna().to_numpy()
+    if not missing:
+        refuse(gaps, column, name, "has missing values", "Remove those rows or fill them.")
+    positions, distinct = pd.factorize(values)
+    lookup = {level: i for i, level in enumerate(known)}
+    result = np.array([*(lookup.get(value, MISSING) for value in distinct), MISSING])[positions]
+    fault = "has a level that the fit never saw"
+    refuse((result == MISSING) & ~gaps, column, name, fault, f"Its levels are {list(known)}.")
+    return result

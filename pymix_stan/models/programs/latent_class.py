@@ -1,0 +1,56 @@
+"""The programs for latent class kernels."""
+
+from functools import cached_property
+
+import numpy as np
+
+from pymix_stan.draws import Draws
+from pymix_stan.kernels import LatentClassComponents, Parameters
+from pymix_stan.models.programs.base import Program, Values, allocation_seconds
+from pymix_stan.models.programs.codes import Data, row_data
+
+
+class LatentClassProgram(Program):
+    gibbs_name = "latent_class_gibbs"
+    nuts_name = "latent_class_mixture"
+
+    @property
+    def components(self) -> LatentClassComponents:
+        assert isinstance(self.problem.components, LatentClassComponents)
+        return self.problem.components
+
+    @cached_property
+    def kernel_data(self) -> Data:
+        return row_data(self.rows, None) | {
+            "y": self.rows.y.astype(int) + 1,
+            "J": len(self.components.items),
+            "n_levels": self.components.n_levels,
+            "level_prior": self.components.kernels[0].alpha,
+        }
+
+    def _against_first(self, values: np.ndarray, sign: int) -> np.ndarray:
+        """Each level but the first, plus or minus its item's first."""
+        firsts = self.components.firsts
+        paired = values + sign * np.repeat(values[..., firsts], self.components.n_levels, axis=-1)
+        return np.delete(paired, firsts, axis=-1).reshape(len(values), -1)
+
+    def kernel_raw(self, states: Draws) -> Values:
+        return {"raw": self._against_first(np.log(states.parameters["p"]), -1)}
+
+    def kernel_scales(self, states: Draws, sizes: np.ndarray) -> np.ndarray:
+        return np.sqrt(
+            self._against_first(1 / (0.7 + sizes[..., None] * states.parameters["p"]), 1)
+        )
+
+    def read_kernel(self, values: Values) -> tuple[Parameters, Parameters]:
+        return {"p": self.components.normalised(values["p"])}, {}
+
+    def sweep_seconds(self) -> float:
+        cells = self.components.n_levels.sum() * self.k_in_use
+        return allocation_seconds(self.rows, self.k_in_use) + cells * (
+            6e-8 + 1e-10 * len(self.rows)
+        )
+
+    def gradient_seconds(self) -> float:
+        cells = self.components.n_levels.sum() * self.k
+        return 3e-6 + 4e-8 * cells + self.rows.n_units * (4e-9 * self.k + 2e-10 * cells)

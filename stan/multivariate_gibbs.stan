@@ -1,0 +1,156 @@
+// A blocked Gibbs sampler for mixtures of multivariate normals.
+//
+//   y[i]           ~ sum_k weight[k] multi_normal(mu[k], cov[k]), missing cells summed out
+//   mu[k, j]       ~ normal(mu_mean[j], mu_sd[j])
+//   inverse cov[k] ~ wishart(df, inverse(2 * diag(rate))), rate[j] fixed or ~ gamma
+//
+// The covariance is full, shared by all components, or diagonal with a gamma(df / 2, rate[j])
+// prior on each precision.
+// The chain is a loop in `generated quantities`, as in gibbs_mixture.stan.
+//
+// From a CmdStan folder, with this folder at DIR:
+//   make STANCFLAGS="--include-paths=DIR" DIR/multivariate_gibbs
+//   DIR/multivariate_gibbs sample algorithm=fixed_param num_samples=1 \
+//     data file=DIR/data/multivariate_gibbs.json
+functions {
+  #include functions/options.stanfunctions
+  #include functions/tails.stanfunctions
+  #include functions/priors.stanfunctions
+  #include functions/parameters.stanfunctions
+  #include functions/labels.stanfunctions
+  #include functions/sticks.stanfunctions
+  #include functions/stick_updates.stanfunctions
+  #include functions/allocation.stanfunctions
+  #include functions/label_swaps.stanfunctions
+  #include functions/probit_sticks.stanfunctions
+  #include functions/multivariate.stanfunctions
+  #include functions/multivariate_updates.stanfunctions
+}
+data {
+  int<lower=0> n_options;
+  array[n_options] int options; // codes from functions/options.stanfunctions
+  #include blocks/multivariate_data.stanpart
+  #include blocks/unit_data.stanpart
+  #include blocks/gibbs_data.stanpart
+  #include blocks/covariate_data.stanpart
+}
+transformed data {
+  #include blocks/prepare_units.stanpart
+  #include blocks/multivariate_prepare.stanpart
+  matrix[cols(stats), N] stats_by_column = stats';
+  #include blocks/gibbs_all_prepare.stanpart
+}
+parameters {
+  vector[K * D] raw_mu;
+  vector[n_whiteners * n_packed] raw_whitener;
+  vector[D * has_hierarchy] log_rate; // of the standardised columns
+  #include blocks/gibbs_parameters.stanpart
+}
+generated quantities {
+  #include blocks/gibbs_results.stanpart
+  array[n_draws] matrix[K, Q] weight_coef;
+  array[n_draws] matrix[K, D] mu;
+  array[n_draws, n_whiteners] vector[n_packed] cov_cholesky;
+  array[n_draws * has_hierarchy] vector[D] precision_rate;
+  {
+    #include blocks/gibbs_all_start.stanpart
+    matrix[K, D] centres = to_matrix(raw_mu, K, D, 0);
+    array[n_whiteners] matrix[D, width] whitener = fill_whiteners(raw_whitener, n_whiteners, D,
+                                                                  width);
+    vector[D] rate = has_hierarchy ? exp(log_rate) : fixed_rate ./ square(mu_sd);
+    for (sweep in 1 : n_warmup + n_draws * thin) {
+      int in_use = min(active, n_whiteners);
+      row_vector[active] offsets = (log_weight[1 : active]
+                                    - rounding_penalty(whitener[1 : in_use], rounding, active))';
+      // Statistics lose twice the digits by which a component is narrower than the data.
+      int by_stats = has_stats;
+      for (c in 1 : in_use * (covariance != DIAGONAL())) {
+        by_stats = by_stats && max(diagonal(whitener[c])) < 1e5;
+      }
+      matrix[n_stats * by_stats, active] natural;
+      if (by_stats) {
+        natural = natural_parameters(centres[1 : active], whitener[1 : in_use], covariance,
+                    n_stats);
+        natural[1] += offsets;
+      }
+      matrix[N, active] by_row = by_stats ? stats * natural
+                                 : residual_log_densities(standard, seen, in_order, starts,
+                                     centres[1 : active], whitener[1 : in_use])
+                                   + rep_matrix(offsets, N);
+      #include blocks/gibbs_terms.stanpart
+      if (draw) {
+        total_log_lik[draw] += log_jacobian;
+        mu[draw] = rep_matrix(mu_mean', K) + diag_post_multiply(centres, mu_sd);
+        for (c in 1 : n_whiteners) {
+          cov_cholesky[draw, c] = packed_cholesky(whitener[c], mu_sd);
+        }
+        if (has_hierarchy) {
+          precision_rate[draw] = rate .* square(mu_sd);
+        }
+      }
+      
+      matrix[D + 1, D + 1] pooled = rep_matrix(0, D + 1, D + 1);
+      array[K * (covariance == SHARED_COVARIANCE())] matrix[D + 1, D + 1] kept;
+      vector[D] total_precision = zeros_vector(D);
+      for (k in 1 : active) {
+        if (sizes[k] == 0) {
+          continue;
+        }
+        vector[N] taken = size(subject) > 0 ? subject_taken[ : , k] : unit_taken[ : , k];
+        int c = kernel_of(k, n_whiteners);
+        if (covariance == DIAGONAL()) {
+          matrix[D, 2] drawn = diagonal_given_rng(stats_by_column * taken, centres[k], df, rate,
+                                 rounding);
+          centres[k] = drawn[ : , 1]';
+          whitener[c] = drawn[ : , 2 : 2];
+        } else {
+          matrix[D + 1, D + 1] moments = by_stats
+                                         ? moments_from_sums(stats_by_column * taken, centres[k])
+                                         : moments_from_rows_rng(standard, seen, in_order, starts,
+                                             taken, centres[k], whitener[c]);
+          if (size(kept) > 0) {
+            kept[k] = moments;
+            pooled += moments;
+            continue;
+          }
+          whitener[c] = whitener_given_rng(moments, df, rate, rounding);
+          centres[k] = mean_given_rng(moments, centres[k], whitener[c]);
+        }
+        total_precision += precision_diagonal(whitener[c]);
+      }
+      if (size(kept) > 0) {
+        whitener[1] = whitener_given_rng(pooled, df, rate, rounding);
+        total_precision = precision_diagonal(whitener[1]);
+        for (k in 1 : active) {
+          if (sizes[k] > 0) {
+            centres[k] = mean_given_rng(kept[k], centres[k], whitener[1]);
+          }
+        }
+      }
+      for (j in 1 : D * has_hierarchy) {
+        real shape = rate_prior[j, 1] + (size(kept) > 0 ? 1 : occupied) * df / 2;
+        rate[j] = any_gamma_rng(shape) / (rate_prior[j, 2] * square(mu_sd[j]) + total_precision[j])
+                  + 1e-100;
+      }
+      #include blocks/gibbs_all_weights.stanpart
+      centres = centres[moved];
+      if (size(kept) == 0) {
+        whitener = whitener[moved];
+      }
+      for (k in 1 : active) {
+        if (sizes[k] > 0) {
+          continue;
+        }
+        for (j in 1 : D) {
+          centres[k, j] = std_normal_rng();
+        }
+        if (covariance == DIAGONAL()) {
+          whitener[k] = diagonal_given_rng(zeros_vector(n_stats), centres[k], df, rate, rounding)[ : , 2 : 2];
+        } else if (covariance == FULL()) {
+          whitener[k] = whitener_rng(df, diag_matrix(2 * rate));
+        }
+      }
+    }
+  }
+}
+
