@@ -1,0 +1,229 @@
+// Population pharmacokinetics in one compartment, with a mixture over the subjects.
+//
+//   theta[i]                = (log volume, log elimination rate, log absorption rate if ORAL)
+//   theta[i], covariate[i]  ~ sum_k weight[k] normal(mu[k], cov), one cov for all components
+//   y[m]                    ~ error around the sum of its subject's earlier doses' curves
+//   weight                  ~ sticks: a Dirichlet process, or any other with STICK_SHAPES
+//   mu[k, j] ~ normal(mu_mean[j], mu_sd[j]); cov has sds ~ sd_prior and correlations ~ LKJ(2)
+//
+// An oral curve is unchanged when its two rates swap (flip-flop), so the prior keeps each
+// component's mean absorption on one side of its mean elimination.
+//
+// From a CmdStan folder, with this folder at DIR:
+//   make STANCFLAGS="--O1 --include-paths=DIR" DIR/pk_mixture
+//   DIR/pk_mixture sample data file=DIR/data/pk_mixture.json
+functions {
+  #include functions/options.stanfunctions
+  #include functions/tails.stanfunctions
+  #include functions/priors.stanfunctions
+  #include functions/parameters.stanfunctions
+  #include functions/sticks.stanfunctions
+  #include functions/pharmacokinetics.stanfunctions
+  #include functions/no_inlining.stanfunctions
+}
+data {
+  int<lower=0> n_options;
+  array[n_options] int options; // STICK_SHAPES, CENTRED, ALPHA_BOUNDS, BOUNDS or INTERVALS
+  int<lower=INFUSION(), upper=ORAL()> route;
+  int<lower=LOGNORMAL_ERROR(), upper=COMBINED_ERROR()> error;
+  array[route == ORAL()] int<lower=0, upper=1> flip_flop; // 1 if absorption is the slower
+  
+  int<lower=1> N; // subjects
+  int<lower=2 + (route == ORAL())> d; // parameters and covariates of a subject
+  matrix[N, d - 2 - (route == ORAL())] covariate;
+  
+  int<lower=1> n_doses;
+  array[n_doses] int<lower=1, upper=N> dose_subject;
+  vector[n_doses] dose_time;
+  vector<lower=0>[n_doses] amount;
+  vector<lower=0>[(route == INFUSION()) * n_doses] duration;
+  
+  int<lower=1> M; // samples, each after a dose
+  array[M] int<lower=1, upper=N> subject;
+  vector[M] time;
+  vector[M] y;
+  // With INTERVALS, 1 where the concentration is known only to be below y.
+  array[uses(options, INTERVALS()) * M] int<lower=0, upper=1> censored;
+  
+  vector[d] mu_mean;
+  vector<lower=0>[d] mu_sd;
+  // [kind, a, b] for the d sds within a component, then for each sigma; limits with BOUNDS.
+  array[d + 1 + (error == COMBINED_ERROR())] vector[3] sd_prior;
+  array[uses(options, BOUNDS()) * size(sd_prior)] vector[2] bounds;
+  
+  // The weights, as in dp_mixture.stan.
+  int<lower=1> K;
+  vector[3] alpha_prior;
+  array[uses(options, ALPHA_BOUNDS())] vector[2] alpha_bounds;
+  matrix[uses(options, STICK_SHAPES()) * (K - 1), 4] stick_shapes;
+  array[uses(options, CENTRED())] int<lower=0> centred;
+  
+  // A guide to each subject's posterior. It changes how fast NUTS is, and not the model; with no
+  // bands, leave the rest out. A band is some of a subject's samples, of like concentration.
+  int<lower=0> n_bands;
+  matrix[(n_bands > 0) * N, d] anchor; // a likely (theta, covariate)
+  matrix[(n_bands > 0) * d, d] blur; // its typical posterior covariance
+  // Times square(sigma), the error variance of the band.
+  array[n_bands] matrix[N, size(sd_prior) - d] band_level;
+  // With J the slopes of the band's predictions at the anchor: the columns of J'J, then J' residual.
+  array[n_bands] matrix[N, (d - cols(covariate)) * (d - cols(covariate) + 1)] band_sums;
+}
+transformed data {
+  int P = d - cols(covariate);
+  real LKJ = 2;
+  array[size(earlier_doses(subject, time, dose_subject, dose_time)), 2] int pairs = earlier_doses(
+                                                                    subject, time, dose_subject,
+                                                                    dose_time);
+  int n_pairs = size(pairs);
+  array[n_pairs] int who = subject[pairs[ : , 1]];
+  vector[n_pairs] elapsed = time[pairs[ : , 1]] - dose_time[pairs[ : , 2]];
+  vector[n_pairs] since_end = elapsed;
+  vector[n_pairs] input = amount[pairs[ : , 2]];
+  if (route == INFUSION()) {
+    since_end = fmax(elapsed - duration[pairs[ : , 2]], 0);
+    input ./= duration[pairs[ : , 2]];
+  }
+  // The sparse matrix that adds up the pairs of each sample.
+  vector[n_pairs] ones = rep_vector(1, n_pairs);
+  array[n_pairs] int each_pair = linspaced_int_array(n_pairs, 1, n_pairs);
+  array[M + 1] int first_pair = rep_array(1, M + 1);
+  for (p in 1 : n_pairs) {
+    first_pair[pairs[p, 1] + 1] = p + 1;
+  }
+  
+  array[sum(censored)] int below = which(censored);
+  vector[M] is_measured = rep_vector(1, M);
+  is_measured[below] = rep_vector(0, size(below));
+  vector[M] response = error == LOGNORMAL_ERROR() ? log(y) : y;
+  
+  // Points are held less mu_mean, so that their units cost no digits.
+  matrix[P, d] first_columns = identity_matrix(d)[1 : P];
+  matrix[N, d] other_columns = append_col(rep_matrix(0, N, P), covariate) - rep_matrix(mu_mean', N);
+  matrix[rows(anchor), d] own_anchor = anchor - rep_matrix(mu_mean', rows(anchor));
+  matrix[rows(anchor), P] theta_anchor = anchor[ : , 1 : P];
+  
+  array[size(sd_prior)] vector[5] scale_prior;
+  for (j in 1 : size(sd_prior)) {
+    scale_prior[j] = positive_prior(sd_prior[j], bounds[j : (size(bounds) > 0) * j]);
+  }
+  matrix[K - 1, 4] shapes = rows(stick_shapes) > 0 ? stick_shapes : dirichlet_process_sticks(K);
+  int n_centred = sum(centred);
+  array[alpha_prior[1] != FIXED()] vector[5] learned_alpha_prior;
+  if (size(learned_alpha_prior) > 0) {
+    learned_alpha_prior[1] = positive_prior(alpha_prior, alpha_bounds);
+  }
+}
+parameters {
+  vector[N * P] raw_theta;
+  vector[K * d] raw_mu;
+  vector[size(sd_prior)] raw_scale;
+  vector[choose(d, 2)] raw_correlation;
+  vector[size(learned_alpha_prior)] raw_alpha;
+  vector[K - 1] raw_stick;
+}
+transformed parameters {
+  real alpha = size(raw_alpha) > 0 ? constrain(raw_alpha[1], learned_alpha_prior[1])
+               : alpha_prior[2];
+  vector[K] weight;
+  matrix[K, d] mu;
+  matrix[d, d] cov;
+  vector[size(sd_prior) - d] sigma;
+  matrix[N, P] theta;
+  real total_log_lik; // of the samples given theta and of theta given the mixture, less constants
+  real log_rest; // the priors and Jacobians
+  {
+    vector[K + 1] sticks = break_sticks(raw_stick, shapes, alpha, n_centred);
+    vector[K] log_weight = sticks[1 : K];
+    weight = exp(log_weight);
+    log_rest = sticks[K + 1] + log_raw_prior(raw_alpha, learned_alpha_prior, 0)
+               + log_raw_prior(raw_scale, scale_prior, 0);
+    
+    matrix[K, d] own_mu = diag_post_multiply(to_matrix(raw_mu, K, d), mu_sd);
+    if (route == ORAL()) {
+      real side = 1 - 2 * flip_flop[1];
+      for (k in 1 : K) {
+        log_rest += log_inv_logit(4 * own_mu[k, 3]);
+        own_mu[k, 3] = own_mu[k, 2] + mu_mean[2] - mu_mean[3]
+                       + side * log1p_exp(4 * own_mu[k, 3]) / 4;
+      }
+    }
+    mu = own_mu + rep_matrix(mu_mean', K);
+    log_rest += -0.5 * dot_product(columns_dot_self(own_mu), inv_square(mu_sd));
+    
+    vector[size(sd_prior)] scales;
+    for (j in 1 : size(sd_prior)) {
+      scales[j] = constrain(raw_scale[j], scale_prior[j]);
+    }
+    sigma = scales[d + 1 : ];
+    matrix[d, d] root = correlation_root(raw_correlation, d);
+    log_rest += (d + 2 * LKJ - 1) * sum(log(diagonal(root)));
+    root = diag_pre_multiply(scales[1 : d], root);
+    cov = multiply_lower_tri_self_transpose(root);
+    matrix[d, d] whitener = whitening(cov);
+    
+    if (n_bands > 0) {
+      // Given the population, a subject's posterior is close to a normal one Newton step from its
+      // anchor. raw_theta is measured in that normal, so neither sigma nor cov makes a funnel.
+      matrix[d, P] precision = whitener * whitener[1 : P]';
+      matrix[N, d] anchors = rep_matrix(0, N, d);
+      anchors = anchors + own_anchor; // a plain assignment would lose the fast layout
+      matrix[N, K] share = exp(normal_terms(anchors, own_mu, whitening(cov + blur), log_weight));
+      matrix[N, P] pull = (diag_pre_multiply(inv(share * rep_vector(1, K) + 1e-150),
+                             share * own_mu)
+                           - own_anchor)
+                          * precision;
+      vector[rows(sigma)] variance = rep_vector(0, rows(sigma));
+      variance = variance + square(sigma);
+      matrix[N, P * (P + 1)] sums = diag_pre_multiply(inv(band_level[1] * variance), band_sums[1]);
+      for (b in 2 : n_bands) {
+        sums = sums + diag_pre_multiply(inv(band_level[b] * variance), band_sums[b]);
+      }
+      matrix[N, P + 1] step = normal_step(sums, precision, pull, raw_theta);
+      theta = theta_anchor + step[ : , 1 : P];
+      log_rest -= sum(log(col(step, P + 1)));
+    } else {
+      theta = rep_matrix(0, N, P);
+      for (j in 1 : P) {
+        theta[ : , j] = mu_mean[j] + segment(raw_theta, (j - 1) * N + 1, N);
+      }
+    }
+    
+    matrix[N, d] points = theta * first_columns + other_columns;
+    matrix[N, K] terms = normal_terms(points, own_mu, whitener, log_weight);
+    total_log_lik = sum_out_labels(terms);
+    for (j in 1 : d) {
+      total_log_lik += N * log(whitener[j, j]);
+    }
+    
+    vector[M] level;
+    {
+      vector[n_pairs] added = dose_response(route, theta, who, input, elapsed, since_end);
+      if (n_pairs > M) {
+        level = csr_matrix_times_vector(M, n_pairs, ones, each_pair, first_pair, added);
+      } else {
+        level = added;
+      }
+    }
+    vector[M] z;
+    if (error == COMBINED_ERROR()) {
+      vector[M] spread = sqrt(square(sigma[1]) + square(sigma[2] * level));
+      z = (response - level) ./ spread;
+      total_log_lik -= dot_product(is_measured, log(spread));
+    } else {
+      if (error == LOGNORMAL_ERROR()) {
+        level = log(level + 1e-300);
+      }
+      z = (response - level) * inv(sigma[1]);
+      total_log_lik -= (M - size(below)) * log(sigma[1]);
+    }
+    real squares = dot_self(z);
+    total_log_lik -= 0.5 * squares;
+    if (size(below) > 0 && !is_nan(squares)) {
+      total_log_lik += 0.5 * dot_self(z[below]) + std_normal_lcdf(z[below]);
+    }
+  }
+}
+model {
+  target += total_log_lik + log_rest;
+}
+
