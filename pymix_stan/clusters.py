@@ -38,8 +38,9 @@ def similarity(posterior: Posterior) -> np.ndarray:
     rows = posterior.problem.observed.rows
     if rows.n_units > MOST_SIMILAR:
         raise ValueError(
-            f"The similarity matrix of {rows.n_units} rows would take {rows.n_units**2 / 1.25e8:.0f} "
-            f"GB; the limit is {MOST_SIMILAR} rows. Use membership() or partition()."
+            f"The similarity matrix of {rows.n_units} rows would take "
+            f"{rows.n_units**2 / 1.25e8:.0f} GB; the limit is {MOST_SIMILAR} rows. "
+            "Use membership() or partition()."
         )
     distinct, place = rows.merge()
     total = np.zeros((distinct.n_units, distinct.n_units))
@@ -76,7 +77,7 @@ class Clustering:
             # An even sample misses outliers and rare clusters, which are far from all of it.
             points = self.posterior.problem.components.coordinates(rows)
             gap = _gaps(points, np.unique(units)) * (rows.count > 0)
-            far = []
+            far: list[np.intp] = []
             while len(far) < _FAR_ROWS and gap.max() > 0:
                 far.append(gap.argmax())
                 gap = np.minimum(gap, np.linalg.norm(points - points[far[-1]], axis=1))

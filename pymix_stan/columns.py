@@ -18,7 +18,10 @@ def series(values: Any, name: str) -> pd.Series:
         raise TypeError(f"{name} must be a list, array or Series, not {type(values).__name__}.")
     if hasattr(values, "to_pandas"):
         values = values.to_pandas()
-    dimensions = np.ndim(values)
+    try:
+        dimensions = np.ndim(values)
+    except ValueError:
+        raise ValueError(f"{name} must be one column, but its rows differ in length.") from None
     if dimensions == 0:
         return pd.Series([np.asarray(values).item()])
     if dimensions == 1:
@@ -80,8 +83,12 @@ def beside(values: Any, index: pd.Index, name: str) -> pd.Series:
     """Line a column up with the data's rows.
 
     A single value is repeated. A Series that holds the data's labels in another order is matched
-    by label, as pandas would; anything else is matched by position.
+    by label, as pandas would; values with no labels of their own are matched by position.
     """
+    if isinstance(values, str):
+        raise TypeError(
+            f"{name}={values!r} names a column, but the data are not a DataFrame. Pass the values."
+        )
     column = series(values, name)
     if np.ndim(values) == 0:
         return pd.Series(column.iloc[0], index=index)
@@ -93,6 +100,11 @@ def beside(values: Any, index: pd.Index, name: str) -> pd.Series:
     labelled = isinstance(values, pd.Series | pd.DataFrame) and not column.index.equals(index)
     if labelled and column.index.is_unique and index.is_unique and index.isin(column.index).all():
         return column.reindex(index)
+    if labelled and not column.index.equals(pd.RangeIndex(len(index))):
+        raise ValueError(
+            f"{name} has an index that does not match the data's. Give both the same index, or "
+            "pass an array to match them by position."
+        )
     return column.set_axis(index)
 
 

@@ -125,9 +125,10 @@ def negligible_chains(posterior: Posterior) -> np.ndarray:
         return np.zeros(draws.chains, bool)
     occam = draws.by_chain(log_occam(problem.components, draws, problem.observed.n_units))
     mass = np.median(log_lik + occam, axis=1)
-    return (mass < mass.max() - NEGLIGIBLE_MODE) & (
-        log_lik.mean(axis=1) < log_lik.mean(axis=1).max()
-    )
+    n_clusters = draws.by_chain(expected_clusters(draws.weight, problem.observed.n_units)).mean(1)
+    # The mass is rough by a few log units for each cluster that two modes do not share.
+    margin = NEGLIGIBLE_MODE + 3 * np.abs(n_clusters - n_clusters[mass.argmax()])
+    return (mass < mass.max() - margin) & (log_lik.mean(axis=1) < log_lik.mean(axis=1).max())
 
 
 def lost_clusters(log_weight: np.ndarray, n_units: float) -> float:
@@ -189,9 +190,13 @@ def redundant_components(posterior: Posterior) -> list[str]:
     log_lik = total_log_lik(problem.components, some, problem.sketch)
     search = Search(problem.components, problem.sketch, np.random.default_rng(0))
     smaller = search.without_one(some.take([int(log_lik.argmax())]), np.flatnonzero(has_twin))
-    # Draws fall short of their maximum by a half for each free parameter.
-    n_free = sum(1 for _ in report.scalars(report.variables(problem, draws)))
-    if log_lik.mean() > smaller - 0.5 * (n_free * (draws.k - 1) / draws.k - 1) + 3:
+    # Half a log unit for each free parameter separates the maximum from the mean over draws, and
+    # another half that mean from the score on new data.
+    named = report.variables(problem, draws)
+    n_own = sum(
+        1 for _ in report.scalars({n: v for n, v in named.items() if "component" in v.coords})
+    )
+    if log_lik.mean() - (n_own - 1) / 2 > smaller - (n_own * (draws.k - 1) / draws.k - 1):
         return []
     empty = np.median(weight, axis=0) * problem.observed.n_units < 2
     what = "empty" if empty[vague].all() else "empty or duplicates of others"

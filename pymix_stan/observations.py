@@ -73,6 +73,7 @@ ARGUMENTS = ("counts", "trials", "exposure", "se", "labels", "subject", "truncat
 
 def observe(data: Any, given: dict[str, Any], *, infinite: bool = False) -> Observations:
     """Check one column of data, and the `ARGUMENTS` that say how it was observed."""
+    given = _by_position_unless_labelled(data, given)
     if isinstance(data, Intervals):
         column, y, upper = _intervals(data)
         extras = {"upper": upper}
@@ -86,12 +87,21 @@ def by_name(data: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Take the arguments that name a column, as in ``subject="id"``, out of a DataFrame."""
     named = {name: value for name, value in given.items() if isinstance(value, str)}
     if not named or not isinstance(data, pd.DataFrame):
-        return data, given
+        return data, _by_position_unless_labelled(data, given)
     for name, column in named.items():
         if column not in data:
             raise ValueError(f"{name}={column!r} is not among the columns {list(data.columns)}.")
     found = {name: data[column] for name, column in named.items()}
     return data.drop(columns=list(named.values())), given | found
+
+
+def _by_position_unless_labelled(data: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """Data with no index have no labels that a Series beside them could be matched to."""
+    labelled = pd.Series | pd.DataFrame
+    parts = (data.lower, data.upper) if isinstance(data, Intervals) else (data,)
+    if any(isinstance(part, labelled) for part in parts):
+        return given
+    return {n: x.reset_index(drop=True) if isinstance(x, labelled) else x for n, x in given.items()}
 
 
 def attach(
@@ -184,5 +194,7 @@ def clipped(rows: Rows, truncate: tuple[float, float] | None) -> Rows:
 
 def outside(rows: Rows, truncate: tuple[float, float] | None) -> np.ndarray:
     """Whether each row lies wholly outside the range in which rows could be seen."""
-    low, high = truncate or (-np.inf, np.inf)
+    if truncate is None:
+        return np.zeros(len(rows), bool)
+    low, high = truncate
     return (rows.extras.get("upper", rows.y) < low) | (rows.y > high)

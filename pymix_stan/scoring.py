@@ -1,5 +1,6 @@
 """Leave-one-out cross-validation, and comparison of fits by it."""
 
+import sys
 import warnings
 from typing import Any
 
@@ -13,6 +14,7 @@ from pymix_stan.rows import Rows
 # For the pointwise score, Pareto k and the effective number of parameters. The smoothing of the
 # largest weights makes all three slightly rough, and k is only read against a threshold.
 _TOLERANCE = np.array([1e-5, 0.2, 1e-5])
+_FEWEST_DRAWS = 100
 
 
 def loo(posterior: Posterior) -> Any:
@@ -22,6 +24,11 @@ def loo(posterior: Posterior) -> Any:
     from arviz_stats.utils import ELPDData
 
     draws, observed = posterior.draws, posterior.problem.observed
+    if len(draws) < _FEWEST_DRAWS:
+        raise ValueError(
+            f"Leave-one-out needs at least {_FEWEST_DRAWS} draws, and this fit has {len(draws)}. "
+            "Raise draws=, or leave it out."
+        )
 
     def evaluate(rows: Rows) -> np.ndarray:
         log_lik = predict.log_lik(posterior, rows).T
@@ -36,7 +43,7 @@ def loo(posterior: Posterior) -> Any:
     repeats = observed.rows.unit_count.astype(np.int64)
     pointwise = predict.by_unit(posterior, observed.rows, evaluate, _TOLERANCE)
     elpd, pareto_k, n_effective = np.repeat(pointwise, repeats, axis=0).T
-    good_k = min(1 - 1 / np.log10(max(len(draws), 11)), 0.7)
+    good_k = min(1 - 1 / np.log10(len(draws)), 0.7)
     if n_unreliable := int(np.sum(pareto_k > good_k)):
         warnings.warn(
             f"Leave-one-out is unreliable for {n_unreliable} of {len(elpd)} rows (Pareto k above "
@@ -78,7 +85,7 @@ def check_comparable(posteriors: dict[str, Posterior]) -> None:
         if not all(np.array_equal(a, b, True) for a, b in zip(values, reference, strict=False)):
             raise ValueError(
                 f"{name!r} and {first!r} were fitted to different data, or rows in a different "
-                "order. Compare fits of the same rows."
+                "order, or only one read them as Intervals (see its notes). Fit the same rows."
             )
         if not np.array_equal(is_mass, reference[-1]):
             raise ValueError(
@@ -90,4 +97,6 @@ def check_comparable(posteriors: dict[str, Posterior]) -> None:
 def compare(results: dict[str, Any]) -> pd.DataFrame:
     import arviz_stats
 
-    return arviz_stats.compare(results, round_to="none")
+    # ArviZ 1 rounds this table unless told not to. Python 3.11 has only 0.8, with no such option.
+    unrounded: dict[str, Any] = {"round_to": "none"} if sys.version_info >= (3, 12) else {}
+    return arviz_stats.compare(results, **unrounded)

@@ -4,7 +4,9 @@ That group holds the arrays, and a JSON outline of the frozen dataclasses around
 dataclasses of this package can be named there, so loading runs no code from the file.
 """
 
+import contextlib
 import dataclasses
+import datetime
 import json
 import sys
 import uuid
@@ -66,6 +68,8 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"dict": {name: _encode(item, arrays) for name, item in value.items()}}
     if isinstance(value, tuple | list):
         return {type(value).__name__: [_encode(item, arrays) for item in value]}
+    if type(value) is datetime.date:
+        return {"date": value.isoformat()}
     value = value.item() if isinstance(value, np.generic) else value
     return value if value is None or isinstance(value, str | int | float) else str(value)
 
@@ -75,6 +79,8 @@ def _decode(node: Any, arrays: Any, classes: dict[str, type]) -> Any:
         return node
     if "array" in node:
         return arrays[node["array"]].view(node["dtype"])
+    if "date" in node:
+        return datetime.date.fromisoformat(node["date"])
     if "index" in node:
         return _index(_decode(node["index"], arrays, classes))
     if "class" in node:
@@ -83,12 +89,14 @@ def _decode(node: Any, arrays: Any, classes: dict[str, type]) -> Any:
         return cls(**{names[name]: item for name, item in given.items()})
     if "dict" in node:
         return {name: _decode(item, arrays, classes) for name, item in node["dict"].items()}
-    items = [_decode(item, arrays, classes) for item in node.get("tuple", node.get("list"))]
-    return tuple(items) if "tuple" in node else items
+    kind = tuple if "tuple" in node else list
+    return kind(_decode(item, arrays, classes) for item in node[kind.__name__])
 
 
 def _index_parts(index: pd.Index) -> dict[str, Any]:
     parts: dict[str, Any] = {"names": list(index.names)}
+    if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
+        parts["freq"] = index.freqstr
     if isinstance(index, pd.RangeIndex):
         return parts | {"range": [index.start, index.stop, index.step]}
     if isinstance(index, pd.MultiIndex):
@@ -119,6 +127,10 @@ def _index(parts: dict[str, Any]) -> pd.Index:
         index = pd.IntervalIndex.from_arrays(parts["left"], parts["right"], parts["closed"])
     else:
         index = pd.Index(parts["values"], dtype=parts["dtype"], tupleize_cols=False)
+    if parts.get("freq"):
+        # A calendar of the user's own cannot be rebuilt from its name; the labels are enough.
+        with contextlib.suppress(ValueError):
+            index.freq = parts["freq"]
     return index.set_names(parts["names"])
 
 

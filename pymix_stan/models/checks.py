@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymix_stan.kernels import Components
-from pymix_stan.observations import Observations, outside
+from pymix_stan.observations import Observations, clipped, outside
 from pymix_stan.rows import UNKNOWN
 from pymix_stan.weights import RandomK, WeightPrior
 
@@ -25,6 +25,11 @@ def check_rows(components: Components, weights: WeightPrior, observed: Observati
     fault = f"lies outside truncate={observed.truncate}"
     observed.refuse(outside(rows, observed.truncate) & counted, fault, "Widen the range.")
 
+    # An interval that only touches the range has no probability under a density.
+    inner = clipped(rows, observed.truncate)
+    touches = rows.is_interval & ~inner.is_interval & ~components.is_mass(inner)
+    observed.refuse(touches & counted, fault, "Widen the range.")
+
     possible = components.possible_rows(observed)
     remedy = f"{components.needs}. Correct those rows, or choose or add a kernel that gives them."
     observed.refuse(~possible.any(axis=0) & counted, "has values that no kernel can give", remedy)
@@ -42,7 +47,7 @@ def check_rows(components: Components, weights: WeightPrior, observed: Observati
             fault = "has values that the kernel named in labels cannot give"
             observed.refuse(~possible.any(axis=0) & counted, fault, "Correct those labels.")
     if rows.subject is not None:
-        unexplained = (rows.sum_by_unit(~possible) > 0).all(axis=0)[rows.subject]
+        unexplained = rows.sum_by_unit(~possible).min(axis=0)[rows.subject] > 0
         fault = "has a subject whose rows no one kernel can give"
         observed.refuse(unexplained, fault, "All the rows of a subject share one component.")
 

@@ -12,7 +12,7 @@ from pymix_stan import compress, diagnostics, labelling, starts
 from pymix_stan.diagnostics import Diagnostics, Mixing
 from pymix_stan.draws import Draws, concatenate
 from pymix_stan.fit import Sampling
-from pymix_stan.models import starting
+from pymix_stan.models import adequacy, starting
 from pymix_stan.models.samplers import Sampler
 from pymix_stan.models.settings import DRAWS, Settings
 from pymix_stan.posterior import Posterior, Problem
@@ -56,6 +56,7 @@ class Run:
     """Draws that the next run adds to, `spacing` steps apart."""
     spacing: int = 0
     repairs: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def finish(self) -> tuple[Posterior, np.ndarray | None, Diagnostics, Sampling]:
         """The draws as sampled, the permutations that relabel them, the verdict and the record."""
@@ -124,6 +125,24 @@ class Run:
     def _repair_model(self, posterior: Posterior) -> str:
         """Mend what makes the draws wrong, whatever the budget. Returns what was done."""
         problem, states = self.problem, posterior.draws.last()
+        # This comes first: spikes on the nodes of a coarse compression pass for a better mode.
+        if self.compression_error > compress.TOLERANCE:
+            is_useless = self.compression_error > 1
+            if is_useless or self.sampler.program.rows is problem.compressed:
+                self.problem = replace(problem, bins=problem.bins * 3)
+            if is_useless:
+                # The starts may have been fitted to the nodes and not to the data.
+                self._begin_again()
+            self.sampler.refine(self.problem)
+            return f"refined the compression to {len(self.problem.compressed)} rows"
+        if step := adequacy.spiked_step(posterior):
+            self.problem = adequacy.widened(problem, step)
+            self._begin_again()
+            self.notes.append(
+                f"The values are recorded in steps of {step:.3g}, and a density put spikes on their "
+                "ties, so each was fitted as an interval that wide. loo() scores those intervals."
+            )
+            return f"read the values as intervals {step:.3g} wide"
         negligible = diagnostics.negligible_chains(posterior)
         if negligible.any() and self.restarts < _MOST_RESTARTS:
             self.restarts += 1
@@ -138,18 +157,12 @@ class Run:
             states = starts.completed(problem.components, states, k, n_units, rng)
             self.sampler = self.sampler.restarted(states)
             return f"raised the truncation to {k}"
-        if self.compression_error > compress.TOLERANCE:
-            is_useless = self.compression_error > 1
-            if is_useless or self.sampler.program.rows is problem.compressed:
-                self.problem = replace(problem, bins=problem.bins * 3)
-            if is_useless:
-                # The starts may have been fitted to the nodes and not to the data.
-                spent, old = self.sampler.spent, self.sampler
-                self.sampler = starting.begin(self.problem, old.name, len(states), old.rng)
-                self.sampler.spent = spent
-            self.sampler.refine(self.problem)
-            return f"refined the compression to {len(self.problem.compressed)} rows"
         return ""
+
+    def _begin_again(self) -> None:
+        old = self.sampler
+        self.sampler = starting.begin(self.problem, old.name, self.settings.chains, old.rng)
+        self.sampler.spent = old.spent
 
     def _truncation_needed(self, posterior: Posterior) -> int:
         draws, n_units = posterior.draws, self.problem.observed.n_units
@@ -203,5 +216,6 @@ class Run:
         problems += diagnostics.unidentified(posterior)
         if self.relabels:
             problems += diagnostics.redundant_components(posterior)
-        notes = self.problem.components.notes(self.problem.rows)
+        notes = self.notes + self.problem.components.notes(self.problem.rows)
+        notes += adequacy.lack_of_fit(posterior)
         return Diagnostics(problems, notes, mixing.r_hat, mixing.ess, mixing.divergences)

@@ -14,6 +14,7 @@ from pymix_stan.weights import RandomK, WeightPrior
 LONGEST_TRUNCATION = 1000
 
 _MOST_MODES = 3
+_FEW_ROWS = 3000
 
 
 def truncation(
@@ -117,6 +118,9 @@ def begin(
 
 def _coarsest(problem: Problem, states: Draws) -> Rows:
     """The fewest rows that look accurate enough at the starts; the draws get a proper check."""
+    if problem.weights.clusters_unknown and problem.observed.n_units < _FEW_ROWS:
+        # Small clusters come and go that the starts do not show, and there is little to save.
+        return problem.compressed
     for bins in (problem.bins // 4, problem.bins // 2):
         rows = compress.compress(problem.components, problem.compressed, bins)
         if (

@@ -12,7 +12,7 @@ from pymix_stan.posterior import Posterior
 if TYPE_CHECKING:
     from pymix_stan.fit import Fit
 
-DATA, FIT = "0.82", "0.1"
+DATA, FIT, BAND = "0.86", "0.1", "#4a6fa5"
 MOST_IN_LEGEND = 8
 
 

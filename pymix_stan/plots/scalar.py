@@ -8,7 +8,18 @@ from matplotlib.ticker import MaxNLocator
 
 from pymix_stan import predict
 from pymix_stan.draws import log_terms, normalise
-from pymix_stan.plots.common import DATA, FIT, MOST_IN_LEGEND, coarse, colour, label_values, noun
+from pymix_stan.kernels import PointMass, ScalarComponents
+from pymix_stan.kernels.scalar.spread import share_bounds
+from pymix_stan.plots.common import (
+    BAND,
+    DATA,
+    FIT,
+    MOST_IN_LEGEND,
+    coarse,
+    colour,
+    label_values,
+    noun,
+)
 from pymix_stan.posterior import Posterior
 from pymix_stan.rows import Rows
 
@@ -19,13 +30,20 @@ _GRID = 300
 _MOST_SIMULATED = 5000
 
 
+def _components(posterior: Posterior) -> ScalarComponents:
+    assert isinstance(posterior.problem.components, ScalarComponents)
+    return posterior.problem.components
+
+
 def _window(posterior: Posterior) -> tuple[float, float]:
     """The range to show: all the data, unless a few far values would squash the rest."""
     rows = posterior.problem.rows
-    low, high = rows.points.min(), rows.points.max()
-    inner = np.quantile(rows.points, [0.01, 0.99], weights=rows.count, method="inverted_cdf")
-    reach = 3 * np.ptp(inner) or np.inf
-    return max(low, inner[0] - reach), min(high, inner[1] + reach)
+    inner = np.quantile(rows.points, [0.05, 0.95], weights=rows.count, method="inverted_cdf")
+    reach = 6 * np.ptp(inner) or np.inf
+    near = rows.points[(rows.points >= inner[0] - reach) & (rows.points <= inner[1] + reach)]
+    ends = np.append(rows.y, rows.extras.get("upper", []))
+    near = np.append(near, ends[np.isfinite(ends) & (np.abs(ends - inner.mean()) <= reach)])
+    return near.min(), near.max()
 
 
 def _grid(posterior: Posterior) -> Rows:
@@ -38,8 +56,8 @@ def _grid(posterior: Posterior) -> Rows:
         size = np.quantile(problem.rows.extras["size"], 0.5, method="lower")
         rates = problem.rows.points / np.maximum(problem.rows.extras["size"], 1e-300)
         low, high = np.quantile(rates, [0, 0.995]) * size
-        last = min(last, size) if problem.components.needs_trials else last
-    if problem.components.discrete:
+        last = min(last, size) if _components(posterior).needs_trials else last
+    if _components(posterior).discrete:
         ends = max(low - 2, first, 0), min(high + 2, last)
         y = np.unique(np.round(np.linspace(np.ceil(ends[0]), np.floor(ends[1]), _GRID)))
     else:
@@ -48,40 +66,54 @@ def _grid(posterior: Posterior) -> Rows:
         # Tight clusters need points of their own.
         points = problem.sketch.sample_units(_GRID).points
         y = np.union1d(y, points[(points >= y[0]) & (points <= y[-1])])
-        y = y[~np.isin(y, problem.components.atoms)]
+        y = y[~np.isin(y, _components(posterior).atoms)]
     if "size" in problem.rows.extras:
         extras["size"] = np.full(len(y), size)
     rows = Rows.of(y, **extras)
     return rows.take(np.any([k.supports(rows) for k in problem.components.kernels], axis=0))
 
 
-def _histogram(posterior: Posterior, grid: Rows, ax: Axes) -> None:
-    problem = posterior.problem
-    rows, total = problem.rows, problem.rows.count.sum()
+def _histogram(posterior: Posterior, grid: Rows, ax: Axes) -> float:
+    """Draw the data, and return the tallest bar."""
+    components, rows = _components(posterior), posterior.problem.rows
+    total = rows.count.sum()
     if "size" in rows.extras and np.ptp(rows.extras["size"]) > 0:
-        ax.set_title(f"At {grid.extras['size'][0]:g} trials or units of exposure", loc="left")
-        return
-    shown = ~rows.is_interval
-    if problem.components.discrete:
+        what = "{:g} trials" if components.needs_trials else "an exposure of {:.3g}"
+        ax.set_title("At " + what.format(grid.extras["size"][0]), loc="left", fontsize="small")
+        return np.inf
+    is_atom = np.isin(rows.y, components.atoms) & (not components.discrete)
+    exact, intervals = rows.take(~rows.is_interval & ~is_atom), rows.take(rows.is_interval)
+    intervals = intervals.sample_units(_MOST_SIMULATED)
+    pad = 0.5 * components.discrete
+    first, last = intervals.y - pad, intervals.extras.get("upper", intervals.y) + pad
+    ends = np.union1d(first[np.isfinite(first)], last[np.isfinite(last)])
+    if not len(exact) and 1 < len(ends) <= 100:
+        edges = ends
+    elif components.discrete:
         step = np.ceil(np.ptp(grid.y) / 100) or 1
         edges = np.arange(grid.y[0] - 0.5, grid.y[-1] + step, step)
     else:
-        shown &= ~np.isin(rows.y, problem.components.atoms)
-        edges = _edges(rows.y[shown], total, *_window(posterior))
-    heights = np.histogram(rows.y[shown], edges, weights=rows.count[shown])[0].astype(float)
-    bins = rows.take(
-        rows.is_interval & np.isfinite(rows.y) & np.isfinite(rows.extras.get("upper", rows.y))
-    )
-    if len(bins):
-        # Each bin's count is spread evenly over it.
-        pad = 0.5 * problem.components.discrete
-        first, last = bins.y - pad, bins.extras["upper"] + pad
-        if not shown.any() and len(bins) <= 200:
-            edges, heights = np.union1d(first, last), 0
-        heights = heights + np.diff(
-            np.clip((edges[:, None] - first) / (last - first), 0, 1) @ bins.count
-        )
-    ax.stairs(heights / total / np.diff(edges), edges, fill=True, color=DATA, label="data")
+        edges = _edges(exact.y, total, *_window(posterior))
+    # The outer two bins take what lies off the plot.
+    counts = np.histogram(exact.y, [-np.inf, *edges, np.inf], weights=exact.count)[0]
+    counts = _with_intervals(counts, edges, first, last, intervals.count)
+    heights = counts[1:-1] / total / np.diff(edges)
+    label = "data, intervals shared out" if len(intervals) and edges is not ends else "data"
+    ax.stairs(heights, edges, fill=True, color=DATA, label=label)
+    return heights.max()
+
+
+def _with_intervals(
+    counts: np.ndarray, edges: np.ndarray, first: np.ndarray, last: np.ndarray, count: np.ndarray
+) -> np.ndarray:
+    """Share each interval among the bins it covers, by Turnbull's self-consistent estimate."""
+    covered = np.diff(np.clip(edges, first[:, None], last[:, None])) / np.diff(edges)
+    covered = np.column_stack([first < edges[0], covered, last > edges[-1]])
+    estimate = np.ones(len(counts))
+    for _ in range(50):
+        odds = covered * (estimate + 1e-9)
+        estimate = counts + count / odds.sum(axis=1) @ odds
+    return estimate
 
 
 def _edges(values: np.ndarray, total: float, low: float, high: float) -> np.ndarray:
@@ -93,15 +125,33 @@ def _edges(values: np.ndarray, total: float, low: float, high: float) -> np.ndar
     return np.arange(low - step / 2, high + width, width)
 
 
+def _markers(posterior: Posterior, grid: Rows) -> dict[str, Any]:
+    """Counts are drawn as points, while there are few enough to tell apart."""
+    is_few = _components(posterior).discrete and len(grid) < 60
+    return {"marker": "o", "markersize": 3} if is_few else {}
+
+
+def _finish(fit: "Fit", ax: Axes) -> None:
+    rows, (low, high) = fit._posterior.problem.rows, _window(fit._posterior)
+    if hidden := rows.count[(rows.points < low) | (rows.points > high)].sum():
+        ax.set_title(f"Far values off the plot: {hidden:.0f}", loc="right", fontsize="small")
+    if _components(fit._posterior).discrete:
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    label_values(fit, ax)
+
+
 def density(fit: "Fit", ax: Axes) -> None:
     posterior = coarse(fit)
     problem, grid = posterior.problem, _grid(posterior)
-    discrete = problem.components.discrete
-    _histogram(posterior, grid, ax)
+    discrete = _components(posterior).discrete
+    tallest = _histogram(posterior, grid, ax)
     mean, lower, upper = predict.band(posterior, grid, 0.95).T
-    style: dict[str, Any] = {"marker": "o", "markersize": 3} if discrete and len(grid) < 80 else {}
-    ax.fill_between(grid.y, lower, upper, color=FIT, alpha=0.18, linewidth=0, label="95% band")
-    ax.plot(grid.y, mean, color=FIT, label="posterior mean", **style)
+    if style := _markers(posterior, grid):
+        ax.vlines(grid.y, lower, upper, color=FIT, linewidth=1, label="95% interval")
+        ax.plot(grid.y, mean, "o", color=FIT, markersize=5, label="posterior mean")
+    else:
+        ax.fill_between(grid.y, lower, upper, color=BAND, alpha=0.3, linewidth=0, label="95% band")
+        ax.plot(grid.y, mean, color=FIT, label="posterior mean")
 
     described = fit._described.thinned(400)
     parts = log_terms(problem.components, described, grid)
@@ -109,24 +159,18 @@ def density(fit: "Fit", ax: Axes) -> None:
         seen = grid.take(slice(1)).within(*problem.observed.truncate)
         parts -= normalise(log_terms(problem.components, described, seen))[..., None]
     for k, curve in enumerate(np.exp(parts).mean(axis=0)):
-        if curve.any() and fit.sampling.sampler != "prior":
+        if curve.any() and described.k > 1 and fit.sampling.sampler != "prior":
             label = f"{noun(fit)} {k}" if described.k <= MOST_IN_LEGEND else None
+            curve = np.where(curve > 0, curve, np.nan)
             ax.plot(grid.y, curve, "--", color=colour(k), linewidth=1.2, label=label, **style)
-    for value in [] if discrete else problem.components.atoms:
+    for value in [] if discrete else _components(posterior).atoms:
         mass = predict.band(posterior, Rows.of(np.array([value])), 0.95)[0, 0]
         ax.axvline(value, color=FIT, linestyle=":", label=f"mass {mass:.2f} at {value:g}")
-    hidden = problem.rows.count[
-        (problem.rows.points < grid.y[0]) | (problem.rows.points > grid.y[-1])
-    ]
-    low, high = _window(posterior)
-    if high < problem.rows.points.max() or low > problem.rows.points.min():
-        ax.set_title(
-            f"{hidden.sum():.0f} far values lie off the plot", loc="right", fontsize="small"
-        )
-    if discrete:
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    label_values(fit, ax)
-    ax.set(ylabel="probability" if discrete else "density", ylim=(0, None))
+    _finish(fit, ax)
+    # A pole at the edge of the support, or a wild band, must not squash the rest.
+    peaks = mean[1:-1][(mean[1:-1] >= mean[:-2]) & (mean[1:-1] >= mean[2:])]
+    top = min(ax.get_ylim()[1], 1.7 * peaks.max(initial=tallest))
+    ax.set(ylabel="probability" if discrete else "density", ylim=(0, top or None))
     ax.legend(frameon=False, fontsize="small")
 
 
@@ -136,12 +180,17 @@ def membership(fit: "Fit", ax: Axes) -> None:
         shares = fit._clustering().membership(grid)
     else:
         shares = predict.membership(coarse(fit), grid)
+    style = _markers(fit._posterior, grid)
     for k, curve in enumerate(shares.T):
-        ax.plot(grid.y, curve, color=colour(k), label=f"{noun(fit)} {k}")
+        ax.plot(grid.y, curve, color=colour(k), label=f"{noun(fit)} {k}", **style)
+    components = _components(fit._posterior)
+    for k, kernel in enumerate(components.kernels):
+        if isinstance(kernel, PointMass) and not components.discrete:
+            ax.plot(kernel.value, 1, "o", color=colour(k))
     points = fit._posterior.problem.sketch.points
     points = points[(points >= grid.y[0]) & (points <= grid.y[-1])]
     ax.plot(points, np.full(len(points), -0.04), "|", color="0.4", alpha=0.5)
-    label_values(fit, ax)
+    _finish(fit, ax)
     ax.set_ylabel("membership")
     if shares.shape[1] <= MOST_IN_LEGEND:
         ax.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
@@ -158,21 +207,15 @@ def predictive(fit: "Fit", ax: Axes) -> None:
     for i, draw in enumerate(rng.integers(len(posterior.draws), size=50)):
         values = predict.simulate(posterior, like, rng, int(draw))
         ax.ecdf(values, color="C0", alpha=0.25, linewidth=0.7, label=None if i else "simulated")
-    x = np.union1d(_grid(posterior).y, posterior.problem.components.atoms)
+    x = np.union1d(_grid(posterior).y, _components(posterior).atoms)
     # Of an interval it is only known that it is counted no sooner than its start.
-    surely, perhaps = (
-        _share_up_to(x, end, rows.count) for end in (rows.extras.get("upper", rows.y), rows.y)
-    )
+    surely, perhaps = share_bounds(rows, x)
     if rows.is_interval.any():
         ax.fill_between(
             x, surely, perhaps, step="post", color=FIT, alpha=0.25, label="data's bounds"
         )
     else:
         ax.step(x, surely, where="post", color=FIT, label="data")
-    label_values(fit, ax)
+    _finish(fit, ax)
     ax.set(xlim=(x[0], x[-1]), ylabel="share at or below")
     ax.legend(frameon=False, loc="lower right")
-
-
-def _share_up_to(x: np.ndarray, values: np.ndarray, count: np.ndarray) -> np.ndarray:
-    return np.cumsum(np.bincount(np.searchsorted(x, values), count, len(x) + 1))[:-1] / count.sum()

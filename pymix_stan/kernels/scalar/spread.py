@@ -9,6 +9,7 @@ from pymix_stan.kernels.scalar.axes import AXES
 from pymix_stan.rows import Rows
 
 _FLOAT_NOISE = 1e-14
+_WIDEST = 1e60
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,11 @@ def spread_of(rows: Rows, axis: str, truncated: bool) -> Spread:
     # Where the scale stretches, the limit is the loosest that any row needs.
     stretch = {"linear": 1.0, "log": 1 / max(ends[1], 1e-300), "logit": 4.0}[axis]
     low, high = AXES[axis](ends).tolist()
+    if high - low and not 1 / _WIDEST < high - low < _WIDEST:
+        raise ValueError(
+            f"data has a range of {high - low:.3g}, whose square floating point cannot hold "
+            "safely. Rescale it to other units."
+        )
     values = AXES[axis](rows.points)
     mean = float(np.average(values, weights=rows.count))
     sd = math.sqrt(np.average((values - mean) ** 2, weights=rows.count))
@@ -86,3 +92,12 @@ def spread_of(rows: Rows, axis: str, truncated: bool) -> Spread:
     # Components can lie beyond data that were cut off.
     is_cut = truncated or np.isinf([rows.y, rows.extras.get("upper", rows.y)]).any()
     return Spread(low, high, float(narrowest * stretch), mean, reach * (3 if is_cut else 1))
+
+
+def share_bounds(rows: Rows, x: np.ndarray) -> list[np.ndarray]:
+    """The shares of the rows that surely, and that perhaps, lie at or below each sorted `x`."""
+    return [
+        np.bincount(np.searchsorted(x, end), rows.count, len(x) + 1).cumsum()[:-1]
+        / rows.count.sum()
+        for end in (rows.extras.get("upper", rows.y), rows.y)
+    ]

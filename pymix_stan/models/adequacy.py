@@ -1,0 +1,75 @@
+"""Whether a model of one column describes the values as they were recorded."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pymix_stan import predict
+from pymix_stan.kernels import ScalarComponents
+from pymix_stan.kernels.scalar.spread import resolution, share_bounds
+from pymix_stan.posterior import Posterior, Problem
+from pymix_stan.rows import Rows
+
+_DRAWS = 100
+_PROBES = 200
+_PEAKED = 1.3
+"""A normal's peak over its mean density within a step, when its sd is 0.4 of the step."""
+_MOST_GAINED = 2.0
+_CHANCE = 0.001
+
+
+def _coarse(posterior: Posterior) -> Posterior:
+    return replace(posterior, draws=posterior.draws.thinned(_DRAWS))
+
+
+def spiked_step(posterior: Posterior) -> float:
+    """The step in which values were recorded, if the fit has spikes on their ties; otherwise 0."""
+    components, rows = posterior.problem.components, posterior.problem.rows
+    if not isinstance(components, ScalarComponents) or components.is_mass(rows).all():
+        return 0.0
+    exact = rows.without("subject", "label").take(~components.is_mass(rows))
+    values = Rows(exact.y, exact.count).distinct()
+    step, largest_tie = resolution(values.y, values.count)
+    # A few chance ties say nothing of how the values were recorded.
+    if largest_tie < 3:
+        return 0.0
+    exact = exact.distinct()
+    tied = exact.take(np.argsort(-exact.count)[:_PROBES])
+    at_points, in_steps = (
+        predict.log_lik(_coarse(posterior), each)
+        for each in (tied, tied.within(tied.y - step / 2, tied.y + step / 2))
+    )
+    excess = np.nan_to_num(at_points + np.log(step / _PEAKED) - in_steps, posinf=0)
+    return step if np.mean(np.maximum(excess, 0) @ tied.count) > _MOST_GAINED else 0.0
+
+
+def widened(problem: Problem, step: float) -> Problem:
+    """The problem with each exact value read as an interval one `step` wide."""
+    rows = problem.observed.rows
+    half = np.where(problem.components.is_mass(rows), 0, step / 2)
+    upper = rows.extras.get("upper", rows.y) + half
+    rows = Rows(rows.y - half, rows.count, {**rows.extras, "upper": upper})
+    return replace(problem, observed=replace(problem.observed, rows=rows))
+
+
+def lack_of_fit(posterior: Posterior) -> list[str]:
+    """Say so if the fit leaves the Dvoretzky-Kiefer-Wolfowitz band around the data."""
+    components, rows = posterior.problem.components, posterior.problem.rows
+    varies = any(np.ptp(rows.extras[name]) for name in rows.extras.keys() - {"upper", "label"})
+    if not isinstance(components, ScalarComponents) or varies or len(rows) < 2:
+        return []
+    # Halfway between recorded values, rounding leaves the distribution function as it is.
+    after = np.unique(np.linspace(1, len(rows) - 1, _PROBES // 4).astype(int))
+    x = np.unique((rows.points[after - 1] + rows.points[after]) / 2)
+    probes = rows.without("upper", "label", "subject").like_first(x)
+    fitted = predict.cdf(_coarse(posterior), replace(probes, y=x), 0.5)[:, 0]
+    gap = fitted - np.clip(fitted, *share_bounds(rows, x))
+    worst = np.abs(gap).argmax()
+    # No model is exact: with very many rows a gap must also be large enough to matter.
+    if abs(gap[worst]) < max(np.sqrt(np.log(2 / _CHANCE) / (2 * rows.count.sum())), 0.02):
+        return []
+    return [
+        f"The model does not describe the data well: it puts {fitted[worst]:.0%} of the values "
+        f"below {x[worst]:.4g}, where the data have {fitted[worst] - gap[worst]:.0%}. See "
+        "plot('predictive'), and try more components, another kernel or wider priors."
+    ]
