@@ -87,7 +87,7 @@ def _edges(values: np.ndarray, bins: int) -> np.ndarray:
     Cutting by width alone wastes bins on the gaps beside outliers, and by rank alone it leaves
     tails and small clusters in wide bins.
     """
-    edges = np.linspace(0, len(values), bins // 2 + 1).astype(int)
+    edges = np.linspace(0, len(values), max(bins // 2, 1) + 1).astype(int)
     while len(edges) <= bins:
         low, high, sizes = values[edges[:-1]], values[edges[1:] - 1], np.diff(edges)
         need = np.where(sizes > POINTS, (high - low) * sizes**0.2, 0)

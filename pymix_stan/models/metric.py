@@ -38,7 +38,7 @@ class Peak:
 
 
 def learn(path: np.ndarray, previous: np.ndarray) -> np.ndarray:
-    """The covariance of one chain's draws, keeping only the correlations that stand out of noise."""
+    """The covariance of one chain's draws, with only the correlations that stand out of noise."""
     n, d = path.shape
     sd = path.std(axis=0)
     if n < 20 or not sd.all():

@@ -191,7 +191,21 @@ class ScalarComponents(Components):
                     intervals = rows.take(rows.is_interval)
                     piece[..., rows.is_interval] = kernel.log_interval(intervals, *own)
                 pieces.append(piece)
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
+            result = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
+            if rows.is_interval.any():
+                self._mend_far_intervals(result, parameters, rows)
+        return result
+
+    def _mend_far_intervals(self, result: np.ndarray, parameters: Parameters, rows: Rows) -> None:
+        """Redo, the slow way, the intervals whose probability underflowed in every component."""
+        lost = (result.max(axis=1, keepdims=True) == -np.inf) & rows.is_interval
+        for kernel, at in self.blocks() if lost.any() else ():
+            own = result[:, at]
+            cells = np.argwhere(np.broadcast_to(lost & self.reaches(kernel, rows), own.shape))
+            for first in range(0, len(cells), 1000):
+                draw, k, row = cells[first : first + 1000].T
+                values = [parameters[name][:, at][draw, k] for name in kernel.domains]
+                own[draw, k, row] = kernel.log_far_interval(rows.take(row), *values)
 
     def blank(self, shape: tuple[int, ...]) -> Parameters:
         """Parameters with the fixed values filled in."""

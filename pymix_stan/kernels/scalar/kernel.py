@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import scipy
 
 from pymix_stan import priors
 from pymix_stan.kernels.base import Kernel
@@ -23,6 +24,9 @@ Law = tuple[Any, dict[str, Any]]
 REAL = (-math.inf, math.inf)
 POSITIVE = (0.0, math.inf)
 PROBABILITY = (0.0, 1.0)
+
+_MOST_TERMS = 500
+_STEP = 0.25
 
 
 def limits(prior: Prior) -> tuple[float, float]:
@@ -107,7 +111,7 @@ class ScalarKernel(Kernel):
         missing = [name for name in self.domains if getattr(self, name) is None]
         if not missing:
             return self
-        defaults = self.default_priors(self.spread(rows, truncated))
+        defaults: dict[str, Any] = self.default_priors(self.spread(rows, truncated))
         return replace(self, **{name: defaults[name] for name in missing})
 
     def default_priors(self, spread: Spread) -> dict[str, Prior]:
@@ -164,6 +168,33 @@ class ScalarKernel(Kernel):
             right, distribution.logsf(up_to, **arguments), distribution.logcdf(above, **arguments)
         )
         return np.where(larger > smaller, larger + np.log(-np.expm1(smaller - larger)), -np.inf)
+
+    def log_far_interval(self, rows: Rows, *parameters: np.ndarray) -> np.ndarray:
+        """`log_interval` where SciPy's tails underflow, by adding up densities in logs.
+
+        There is one value of each parameter for each row. The mass lies near an interval's end.
+        """
+        least, most = self.support(rows)
+        low, high = np.maximum(rows.y, least), np.minimum(rows.extras["upper"], most)
+        if self.discrete:
+            low, high = np.ceil(low), np.floor(high)
+            steps = np.arange(_MOST_TERMS)[:, None]
+            points = np.vstack([low + steps, high - steps])
+            counted = np.vstack([low + steps <= high, high - steps >= low + _MOST_TERMS])
+            width = 1.0 * counted
+        else:
+            # The trapezoid rule on a scale that crowds the points towards each finite end.
+            u = np.arange(-36, 36, _STEP)[:, None]
+            is_open = np.isinf(high - low)
+            end = np.where(np.isinf(low), high, low)
+            share = scipy.special.expit(u)
+            distance = np.where(
+                is_open, np.exp(u) * np.where(end, abs(end), 1), share * (high - low)
+            )
+            points = np.where(np.isinf(low), end - distance, end + distance)
+            width = _STEP * distance * np.where(is_open, 1, 1 - share)
+        terms = self.log_density(replace(rows, y=points), *parameters) + np.log(width)
+        return scipy.special.logsumexp(np.where(np.isfinite(terms), terms, -np.inf), axis=0)
 
     def simulate(
         self, rng: np.random.Generator, extras: dict[str, np.ndarray], *parameters: np.ndarray

@@ -92,11 +92,12 @@ def unconstrain(x: np.ndarray, prior: Prior) -> np.ndarray:
         _, centre, scale = prior_row(prior)
         return (x - centre) / scale
     # A draw written with few digits can land on its limit.
-    above, below = (
-        np.log(np.maximum(gap, max(1e-12 * abs(end), 1e-100))) if np.isfinite(end) else None
+    log_gaps = [
+        np.log(np.maximum(gap, max(1e-12 * abs(end), 1e-100)))
         for gap, end in ((x - low, low), (high - x, high))
-    )
-    return below if above is None else above - (0 if below is None else below)
+        if np.isfinite(end)
+    ]
+    return log_gaps[0] - sum(log_gaps[1:])
 
 
 def family_code(kernel: Kernel) -> int:

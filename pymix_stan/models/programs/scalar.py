@@ -78,7 +78,7 @@ class ScalarProgram(Program):
 
     @property
     def moves(self) -> int:
-        """Metropolis moves in each sweep. Below a few hundred rows they cost more than they give."""
+        """Metropolis moves in each sweep. On few rows they cost more than they give."""
         n_units = self.problem.observed.n_units
         return int(min(n_units**0.5 / 2.5, 40)) if n_units >= 250 else 0
 
@@ -88,7 +88,7 @@ class ScalarProgram(Program):
     def nuts_data(self, centred: int) -> Data:
         if self.nuts_name == "dp_mixture":
             return super().nuts_data(centred)
-        data = self.weight_data() | {"centred": [centred]}
+        data: Data = self.weight_data() | {"centred": [centred]}
         alpha = self.problem.weights.concentration
         learned = isinstance(alpha, Prior)
         shapes = data.pop("stick_shapes", np.array([[1.0, 0, 1, 0]]))
