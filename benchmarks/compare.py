@@ -88,7 +88,15 @@ def execute(command: list[str], limit: float | None) -> str:
 def measure(name: str, sampler: str, seed: int, options: argparse.Namespace) -> Record:
     work = WORKS[name]
     y = work.data(np.random.default_rng(seed))
-    job = Job(y, density_points(y), work.k, seed, default_prior(y), work.peers.get(sampler, {}))
+    job = Job(
+        y,
+        density_points(y),
+        work.k,
+        seed,
+        default_prior(y),
+        work.peers.get(sampler, {}),
+        work.kernel,
+    )
     limit = None if sampler == "ours" else options.limit
     with tempfile.TemporaryDirectory() as folder:
         job.write(Path(folder))

@@ -6,6 +6,9 @@
 ['mean', 'lower', 'upper']
 """
 
+from importlib import import_module
+from types import ModuleType
+
 from pymix_stan import datasets, partition, priors, relabel
 from pymix_stan.backend import SetupError, install, stan_path
 from pymix_stan.diagnostics import ConvergenceWarning
@@ -29,8 +32,10 @@ from pymix_stan.kernels import (
     Weibull,
 )
 from pymix_stan.models.batting import BattingMixture
+from pymix_stan.models.many import FitFailure, fit_many
 from pymix_stan.models.mixture import Mixture
 from pymix_stan.observations import Intervals
+from pymix_stan.pk import PopulationPK
 from pymix_stan.random_cdf import RandomCDF
 from pymix_stan.weights import (
     Dirichlet,
@@ -55,6 +60,7 @@ __all__ = [
     "DirichletProcess",
     "Exponential",
     "Fit",
+    "FitFailure",
     "Gamma",
     "Intervals",
     "LatentClass",
@@ -67,6 +73,7 @@ __all__ = [
     "PitmanYor",
     "PointMass",
     "Poisson",
+    "PopulationPK",
     "ProbitSticks",
     "RandomCDF",
     "RandomK",
@@ -79,6 +86,7 @@ __all__ = [
     "Weibull",
     "compare",
     "datasets",
+    "fit_many",
     "install",
     "load",
     "partition",
@@ -86,3 +94,10 @@ __all__ = [
     "relabel",
     "stan_path",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # scikit-learn is optional and slow to import, so its module loads on first use.
+    if name == "sklearn":
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -92,6 +92,11 @@ class Fit:
         return self._sampled.problem.observed
 
     @property
+    def _scored(self) -> Posterior:
+        """The posterior whose rows leave-one-out scores."""
+        return self._posterior
+
+    @property
     def _by_cluster(self) -> bool:
         """Whether results describe the clusters of the partition and not the components."""
         return self._sampled.problem.weights.clusters_unknown and self.sampling.sampler != "prior"
@@ -323,5 +328,5 @@ def compare(fits: dict[str, Fit]) -> pd.DataFrame:
     """
     if not isinstance(fits, dict) or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise TypeError("compare takes a dict of fits by name: compare({'two': fit, ...}).")
-    scoring.check_comparable({name: fit._posterior for name, fit in fits.items()})
+    scoring.check_comparable({name: fit._scored for name, fit in fits.items()})
     return scoring.compare({name: fit.loo() for name, fit in fits.items()})

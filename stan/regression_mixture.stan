@@ -30,6 +30,9 @@ functions {
   void subject_terms() {
     
   }
+  void pair_coefficients() {
+    
+  }
   void predictor_part() {
     
   }
@@ -49,6 +52,11 @@ transformed data {
   #include blocks/prepare_units.stanpart
   #include blocks/regression_prepare.stanpart
   matrix[U, K] unit_constants = sum_by_subject(constant_terms, subject, row_count);
+  int has_products = family[1] == NORMAL() && n_terms <= 6;
+  matrix[U, has_products ? 1 + choose(n_terms + 2, 2) : 1] products;
+  products = has_products ? sum_by_subject(pair_products(design), subject, row_count)
+             : rep_matrix(0, U, 1);
+  real largest_y = N > 0 ? max(abs(design[ : , n_terms + 2])) : 0;
   #include blocks/nuts_prepare.stanpart
 }
 parameters {
@@ -66,19 +74,23 @@ transformed parameters {
   matrix[n_lines, P] theta = fill_theta(raw, slot, slot_prior, fixed);
   {
     matrix[n_terms, n_lines] white = to_matrix(raw_coef, n_terms, n_lines);
-    matrix[U, K] by_unit;
-    if (size(subject) > 0) {
+    // Products lose twice the digits by which sigma is smaller than the spread of y.
+    int by_products = has_products && min(theta[ : , P]) > 1e-4 * largest_y;
+    matrix[cols(products), K] natural = rep_matrix(0, cols(products), K);
+    if (by_products) {
+      natural[ : , lines] = pair_coefficients(white, theta);
+    }
+    matrix[U, K] by_unit = products * dense(natural);
+    if (!by_products && size(subject) > 0) {
       matrix[U, n_lines] by_subject = subject_terms(family[1], design, response, all_trials, white,
                                                     theta, subject, row_count);
-      by_unit = dense(by_subject) * place_lines + unit_constants;
-    } else {
-      matrix[N, n_lines] by_line = regression_terms(family[1], design, response, all_trials, white,
-                                                    theta);
-      if (has_constants) {
-        by_unit = by_line * place_lines + unit_constants;
-      } else {
-        by_unit = by_line;
-      }
+      by_unit = dense(by_subject) * place_lines;
+    } else if (!by_products) {
+      by_unit = regression_terms(family[1], design, response, all_trials, white, theta)
+                * place_lines;
+    }
+    if (has_constants) {
+      by_unit = by_unit + unit_constants;
     }
     #include blocks/nuts_likelihood.stanpart
     log_kernel_prior = log_raw_prior(raw, slot_prior, exp(sum(log_precision_rate)))

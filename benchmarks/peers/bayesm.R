@@ -5,21 +5,38 @@ library(parallel)
 
 job <- lapply(as.data.frame(read.dcf("settings.dcf")), as.numeric)
 y <- readBin("y.bin", "double", file.size("y.bin") / 8)
-n <- length(y)
+n <- length(y) / job$columns
 mcmc <- list(R = (job$warmup + job$draws) * job$thin, keep = job$thin, nprint = 0)
+shape <- 2 # of the precision: with a fixed rate, our heavier tail is not needed
 kept <- job$warmup + seq_len(job$draws)
 
 sample_finite <- function() {
   # rnmixGibbs takes no starts, but deals the rows to the components in turn. So the rows' order can
   # start each component on its own slice of the sorted data, which suits clusters of like size.
   if (job$sliced_start) y[order(rep_len(seq_len(job$k), n))] <- sort(y)
-  b <- job$precision_shape * (mad(y) / (2 * job$k))^2
+  b <- shape * (mad(y) / (2 * job$k))^2
   prior <- list(
     ncomp = job$k, a = rep(job$dirichlet, job$k), Mubar = job$mu_mean,
-    A = matrix(b / job$precision_shape / job$mu_sd^2),
-    nu = 2 * job$precision_shape, V = matrix(2 * b)
+    A = matrix(b / shape / job$mu_sd^2),
+    nu = 2 * shape, V = matrix(2 * b)
   )
   rnmixGibbs(list(y = matrix(y)), prior, mcmc)
+}
+
+sample_multivariate <- function() {
+  d <- job$columns
+  rows <- matrix(y, n, d, byrow = TRUE)
+  rows[order(rep_len(seq_len(job$k), n)), ] <- rows[order(prcomp(rows)$x[, 1]), ]
+  prior <- list(
+    ncomp = job$k, a = rep(job$dirichlet, job$k), Mubar = matrix(0, 1, d), A = matrix(0.2),
+    nu = d + 3, V = diag(d)
+  )
+  rnmixGibbs(list(y = rows), prior, mcmc)
+}
+
+multivariate_parameters <- function(out) {
+  atoms <- unlist(out$nmix$compdraw[kept], use.names = FALSE)
+  rbind(t(out$nmix$probdraw[kept, ]), matrix(atoms, ncol = job$draws))
 }
 
 finite_parameters <- function(out) {
@@ -34,7 +51,7 @@ sample_dp <- function() {
   alpha <- list(Istarmin = 1, Istarmax = alpha_max * per_alpha + 0.5, power = 1)
   # Grids on the standardised scale. On the default ones, chains disagree about the galaxies.
   base <- list(
-    alim = c(0.005, 0.05), nulim = log(2 * job$precision_shape) + c(-0.01, 0.01),
+    alim = c(0.005, 0.05), nulim = log(2 * shape) + c(-0.01, 0.01),
     vlim = c(0.005, 0.2)
   )
   rDPGibbs(list(Prioralpha = alpha, lambda_hyper = base), list(y = matrix(y)), mcmc)
@@ -63,11 +80,19 @@ dp_parameters <- function(out) {
   }, numeric(3 * width))
 }
 
+model <- if (job$columns > 1) {
+  c(sample_multivariate, multivariate_parameters)
+} else if (job$k > 0) {
+  c(sample_finite, finite_parameters)
+} else {
+  c(sample_dp, dp_parameters)
+}
+
 run_chain <- function(chain) {
   set.seed(job$chains * job$seed + chain)
-  time <- system.time(out <- if (job$k > 0) sample_finite() else sample_dp(), gcFirst = FALSE)
+  time <- system.time(out <- model[[1]](), gcFirst = FALSE)
   peak <- grep("VmHWM", readLines("/proc/self/status"), value = TRUE)
-  parameters <- if (job$k > 0) finite_parameters(out) else dp_parameters(out)
+  parameters <- model[[2]](out)
   writeBin(as.vector(parameters), sprintf("chain%d.bin", chain))
   c(time[["user.self"]] + time[["sys.self"]], as.numeric(gsub("\\D", "", peak)) * 1024 / 1e6)
 }

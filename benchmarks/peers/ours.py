@@ -3,33 +3,33 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 from protocol import Job, Meter, Outcome, serve
 
 import pymix_stan as mx
 
-SMALL = np.r_[np.linspace(-3, -1, 40), np.linspace(1, 3, 40)]
+SMALL = 300
 
 
-def model(k: int | None) -> mx.Mixture:
-    return mx.Mixture("normal", k or mx.DirichletProcess())
+def model(job: Job) -> mx.Mixture:
+    special = {"multivariate": "multivariate_normal", "regression": mx.Regression("y ~ x")}
+    return mx.Mixture(special.get(job.kernel, job.kernel), job.k or mx.DirichletProcess())
 
 
-def small_fit(k: int | None, sampler: str = "auto") -> None:
-    with warnings.catch_warnings(action="ignore", category=mx.ConvergenceWarning):
-        model(k).fit(SMALL, seed=1, draws=100, sampler=sampler, progress=False).summary()
+def table(job: Job, values: np.ndarray) -> np.ndarray | pd.DataFrame:
+    return pd.DataFrame(values, columns=["x", "y"]) if job.kernel == "regression" else values
 
 
 def prepare() -> None:
-    """Compile both samplers, since the choice between them depends on the data."""
-    for sampler in ("nuts", "gibbs"):
-        small_fit(2, sampler)
-        small_fit(None, sampler)
+    """Compile every program, since the choice of sampler depends on the data."""
+    mx.install()
 
 
 def run(job: Job) -> Outcome:
-    small_fit(job.k)  # untimed, to load the modules
+    with warnings.catch_warnings(action="ignore"):  # untimed, to load the modules
+        model(job).fit(table(job, job.y[:SMALL]), seed=1, draws=50, progress=False).summary()
     with Meter() as meter:
-        fit = model(job.k).fit(job.y, seed=job.seed, progress=False)
+        fit = model(job).fit(table(job, job.y), seed=job.seed, progress=False)
     fit_cpu_seconds = meter.cpu_seconds
     with meter:
         fit.summary()
@@ -38,7 +38,7 @@ def run(job: Job) -> Outcome:
         "fit_cpu_seconds": fit_cpu_seconds,
         "method": fit.sampling.sampler,
     }
-    return Outcome(np.asarray(fit.density_draws(job.points)), figures)
+    return Outcome(np.asarray(fit.density_draws(table(job, job.points))), figures)
 
 
 if __name__ == "__main__":

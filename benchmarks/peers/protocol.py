@@ -28,10 +28,11 @@ class Job:
     seed: int
     prior: dict[str, float]
     length: dict[str, int]
+    kernel: str
 
     def write(self, folder: Path) -> None:
         np.savez(folder / "job.npz", y=self.y, points=self.points)
-        settings = {"k": self.k, "seed": self.seed, "prior": self.prior, "length": self.length}
+        settings = {name: x for name, x in vars(self).items() if name not in ("y", "points")}
         (folder / "job.json").write_text(json.dumps(settings))
 
     @classmethod

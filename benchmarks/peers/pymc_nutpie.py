@@ -7,8 +7,10 @@ solution, so a mode that EM misses does not count against this peer's R-hat.
 import numpy as np
 import nutpie
 import pymc as pm
+import pymc_tables
 import pytensor.tensor as pt
 from protocol import CHAINS, TRUNCATION, Job, Meter, Outcome, normal_mixture_density, serve
+from pymc_tables import Draws
 from sklearn.mixture import GaussianMixture
 
 EM_ROWS = 5_000  # enough for a start, and keeps EM a small part of the cost
@@ -74,12 +76,26 @@ def build(job: Job) -> pm.Model:
     return model
 
 
+def normal_density(job: Job, draws: Draws) -> np.ndarray:
+    return normal_mixture_density(
+        draws["weight"], draws["mu"], draws["precision"] ** -0.5, job.points
+    )
+
+
+MODELS = {
+    "normal": (starts, build, normal_density),
+    "latent_class": (pymc_tables.item_starts, pymc_tables.items, pymc_tables.item_density),
+    "regression": (pymc_tables.line_starts, pymc_tables.lines, pymc_tables.line_density),
+}
+
+
 def run(job: Job) -> Outcome:
-    starts(job)  # untimed, to load what scikit-learn loads on first use
+    find_starts, build_model, density = MODELS[job.kernel]
+    find_starts(job)  # untimed, to load what scikit-learn loads on first use
     with Meter() as meter:
-        initial = starts(job)
+        initial = find_starts(job)
     compiled = nutpie.compile_pymc_model(
-        build(job), initial_points=initial, jitter_rvs=set(), freeze_model=True
+        build_model(job), initial_points=initial, jitter_rvs=set(), freeze_model=True
     )
     options = {
         "seed": job.seed,
@@ -93,9 +109,8 @@ def run(job: Job) -> Outcome:
         posterior = nutpie.sample(
             compiled, chains=CHAINS, tune=job.length["warmup"], draws=job.length["draws"], **options
         ).posterior
-    weight, mu, precision = (posterior[name].to_numpy() for name in ("weight", "mu", "precision"))
-    density = normal_mixture_density(weight, mu, precision**-0.5, job.points)
-    return Outcome(density, meter.figures())
+    draws = {name: posterior[name].to_numpy() for name in posterior}
+    return Outcome(density(job, draws), meter.figures())
 
 
 if __name__ == "__main__":

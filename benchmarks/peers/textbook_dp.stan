@@ -28,9 +28,9 @@ model {
   alpha ~ gamma(4, 4);
   stick ~ beta(1, alpha);
   mu ~ normal(centre, reach);
-  b ~ gamma(0.2, 10 / square(range));
+  b ~ gamma(0.2, 30 / square(range));
   // A gamma prior on the precision, with the Jacobian for sigma.
-  target += gamma_lpdf(inv_square(sigma) | 2, b) - 3 * sum(log(sigma));
+  target += gamma_lpdf(inv_square(sigma) | 0.6, b) - 3 * sum(log(sigma));
   for (n in 1 : N) {
     vector[K] terms = log_weight;
     for (k in 1 : K) {

@@ -7,6 +7,7 @@ A *program* is the name of a file in `stan_path()` without its suffix, or a `Pat
 from pymix_stan.backend.build import executable, install
 from pymix_stan.backend.files import write_json
 from pymix_stan.backend.methods import Mode, Run, generate, log_density, mode, nuts
+from pymix_stan.backend.processes import one_core, usable_cores
 from pymix_stan.backend.sources import flatten, stan_path
 from pymix_stan.backend.toolchain import SetupError, stanc
 
@@ -21,7 +22,9 @@ __all__ = [
     "log_density",
     "mode",
     "nuts",
+    "one_core",
     "stan_path",
     "stanc",
+    "usable_cores",
     "write_json",
 ]

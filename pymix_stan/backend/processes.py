@@ -7,11 +7,13 @@ import subprocess
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
 _TICK_SECONDS = 1.0
 _MESSAGE_LINES = 30
+_IS_WORKER = ContextVar("is_worker", default=False)
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,20 @@ class Outcome:
         return "\n".join(lines) or f"Exit status {self.status}."
 
 
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Run one child at a time from this thread, as other workers have the other cores."""
+    token = _IS_WORKER.set(True)
+    try:
+        yield
+    finally:
+        _IS_WORKER.reset(token)
+
+
 def usable_cores() -> int:
     """Count the cores on which this process may run."""
+    if _IS_WORKER.get():
+        return 1
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

@@ -2,6 +2,7 @@
 
 import difflib
 import warnings
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from numbers import Integral
 from os import PathLike
@@ -26,6 +27,9 @@ from pymix_stan.priors import Specification
 from pymix_stan.threads import one_blas_thread
 from pymix_stan.weights import Dirichlet, WeightPrior
 from pymix_stan.weights.covariates import CovariateWeights, log_weights
+
+SILENT = ContextVar("SILENT", default=False)
+"""Set by a caller that gathers the diagnostics of many fits into one warning."""
 
 _SAMPLERS = ("auto", "nuts", "gibbs")
 
@@ -243,7 +247,7 @@ class Mixture(Specification):
 
 
 def warned(fit: Fit) -> Fit:
-    if not fit.diagnostics.ok:
+    if not fit.diagnostics.ok and not SILENT.get():
         warnings.warn(" ".join(fit.diagnostics.problems), ConvergenceWarning, stacklevel=3)
     return fit
 

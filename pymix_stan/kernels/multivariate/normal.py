@@ -99,7 +99,7 @@ class MultivariateComponents(TableComponents):
         mu = kernel.mu or tuple(priors.Normal(s.mean, s.reach) for s in spreads)
         d = len(names)
         cov = kernel.cov or HierarchicalWishart(
-            # Each variance then has the prior of the scalar normal kernel.
+            # Each variance then has Richardson and Green's prior.
             4 if kernel.covariance == "diagonal" else d + 3,
             [priors.Gamma(0.2, 10 / s.width**2) for s in spreads],
             [resolution(x.y, x.count)[0] for x in each],

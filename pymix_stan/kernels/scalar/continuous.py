@@ -45,7 +45,7 @@ class _LocationScale(ScalarKernel):
     domains: ClassVar = {"mu": REAL, "sigma": POSITIVE}
 
     def default_priors(self, spread: Spread) -> dict[str, Prior]:
-        sigma: Prior = priors.HierarchicalPrecision(2, priors.Gamma(0.2, 10 / spread.width**2))
+        sigma: Prior = priors.HierarchicalPrecision(0.6, priors.Gamma(0.2, 30 / spread.width**2))
         if spread.least_sd:
             sigma = priors.Truncated(sigma, low=spread.least_sd)
         return {"mu": priors.Normal(spread.mean, spread.reach), "sigma": sigma}

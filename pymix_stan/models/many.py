@@ -1,0 +1,160 @@
+"""One model fitted to many data sets, on several processes or machines."""
+
+import hashlib
+import multiprocessing
+import sys
+import warnings
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymix_stan import backend
+from pymix_stan.diagnostics import ConvergenceWarning
+from pymix_stan.fit import Fit
+from pymix_stan.models.mixture import SILENT
+from pymix_stan.models.settings import checked_seed
+
+_NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class FitFailure:
+    """Stands in `fit_many`'s result for a data set that could not be fitted. It is falsy."""
+
+    error: BaseException
+
+    def __bool__(self) -> bool:
+        return False
+
+
+Tasks = dict[Hashable, tuple[Any, ...]]
+Results = Iterator[tuple[Hashable, Fit | FitFailure]]
+
+
+def fit_many(
+    model: Any,
+    datasets: Mapping[Hashable, Any] | pd.DataFrame | Iterable[Any],
+    executor: Executor | None = None,
+    *,
+    seed: int | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Any:
+    """Fit one model to each of many data sets.
+
+    Parameters
+    ----------
+    model : Mixture, BattingMixture or PopulationPK
+    datasets : dict, list, DataFrame or groupby
+        A DataFrame gives a data set for each column.
+    executor : concurrent.futures.Executor, optional
+        Such as a Dask client's ``get_executor()``. By default there is a local process for each
+        core. Each fit runs its chains one after another, so it keeps one core busy.
+    seed : int, optional
+        Each fit's seed follows from this and its data set's key or position, and so does not
+        depend on scheduling or on the other data sets.
+    progress : bool
+    **options
+        Passed to every ``model.fit``.
+
+    Returns
+    -------
+    dict or list
+        A `Fit` for each data set, under its key or in its place. Where one failed there is a
+        `FitFailure`, and a warning names it.
+
+    Examples
+    --------
+    >>> import pymix_stan as mx
+    >>> fits = mx.fit_many(mx.Mixture("normal", 2), mx.datasets.faithful(), progress=False)
+    >>> [name for name, fit in fits.items() if fit.diagnostics.ok]
+    ['eruptions', 'waiting']
+    """
+    from tqdm.auto import tqdm
+
+    is_grouped = isinstance(datasets, pd.api.typing.SeriesGroupBy | pd.api.typing.DataFrameGroupBy)
+    is_keyed = is_grouped or isinstance(datasets, Mapping | pd.DataFrame)
+    pairs = list(datasets if is_grouped else datasets.items() if is_keyed else enumerate(datasets))  # type: ignore[union-attr]
+    results: dict[Hashable, Fit | FitFailure | None] = dict.fromkeys(key for key, _ in pairs)
+    if len(results) < len(pairs):
+        raise ValueError("datasets has more than one data set of one name. Rename them.")
+    seed = checked_seed(seed)
+    tasks = {key: (model, data, _seed_for(seed, key), options) for key, data in pairs}
+    with tqdm(desc="Fitting", total=len(tasks), disable=not progress) as bar:
+        for key, result in _on_local_processes(tasks) if executor is None else _on(executor, tasks):
+            results[key] = result
+            bar.update()
+    _warn(results)
+    return results if is_keyed else list(results.values())
+
+
+def _on(executor: Executor, tasks: Tasks) -> Results:
+    keys = {executor.submit(_fit_one, *task): key for key, task in tasks.items()}
+    try:
+        for future in as_completed(keys):
+            error = future.exception()
+            yield keys[future], FitFailure(error) if error else future.result()
+    finally:
+        # After an interrupt, what has not begun is dropped and not waited for.
+        for future in keys:
+            if not future.done():
+                future.cancel()
+
+
+def _on_local_processes(tasks: Tasks) -> Results:
+    # Forked workers need no `if __name__ == "__main__"` in the user's script.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    workers = backend.usable_cores()
+    lost = set()
+    with ProcessPoolExecutor(max(1, min(workers, len(tasks))), context) as pool:
+        for key, result in _on(pool, tasks):
+            if len(tasks) > 1 and isinstance(getattr(result, "error", None), BrokenProcessPool):
+                lost.add(key)
+            else:
+                yield key, result
+    # A killed worker breaks the whole pool. It held one of the first tasks lost, so those are run
+    # again apart from the others.
+    again = [key for key in tasks if key in lost]
+    for keys in [*([key] for key in again[:workers]), again[workers:]]:
+        if keys:
+            yield from _on_local_processes({key: tasks[key] for key in keys})
+
+
+def _seed_for(seed: int, key: Hashable) -> int:
+    parts = key if isinstance(key, tuple) else (key,)
+    digest = hashlib.sha256("\0".join(map(str, parts)).encode()).digest()
+    return int(np.random.default_rng([seed, *digest[:8]]).integers(2**31))
+
+
+def _fit_one(model: Any, data: Any, seed: int, options: dict[str, Any]) -> Fit:
+    # Warning filters are shared by threads, so the fit is told not to warn by a context variable.
+    token = SILENT.set(True)
+    try:
+        with backend.one_core():
+            return model.fit(data, seed=seed, progress=False, **options)
+    finally:
+        SILENT.reset(token)
+
+
+def _warn(results: dict[Hashable, Any]) -> None:
+    failed = {key: each.error for key, each in results.items() if isinstance(each, FitFailure)}
+    doubtful = [key for key, each in results.items() if each and not each.diagnostics.ok]
+    if failed:
+        first = next(iter(failed))
+        warnings.warn(
+            f"{len(failed)} of {len(results)} data sets could not be fitted, starting with "
+            f"{list(failed)[:_NAMES_SHOWN]}. For {first!r}: {failed[first]}",
+            stacklevel=3,
+        )
+    if doubtful:
+        warnings.warn(
+            f"{len(doubtful)} of {len(results)} fits did not pass their diagnostics, starting with "
+            f"{doubtful[:_NAMES_SHOWN]}. See each one's diagnostics.problems.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
