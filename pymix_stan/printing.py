@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def _heading(fit: "Fit") -> list[str]:
     problem, draws, record = fit._sampled.problem, fit._sampled.draws, fit.sampling
     families = " + ".join(type(kernel).__name__ for kernel in problem.components.kernels)
-    units = "rows" if problem.rows.subject is None else "subjects"
+    units = "subjects" if {"subject", "number"} & problem.rows.extras.keys() else "rows"
     lines = [
         f"{type(fit.model).__name__} of {families} for {problem.observed.name} "
         f"({problem.observed.n_units:,} {units})",

@@ -37,20 +37,6 @@ class Solutions:
         return Solutions(self.draws.take(at), self.share[at], self.log_lik[at], self.score[at])
 
 
-def _ranked(found: list[Solutions]) -> Solutions:
-    """Join solutions, best first, keeping one of each that differ only in labels."""
-    arrays = [
-        np.concatenate([getattr(each, name) for each in found])
-        for name in ("share", "log_lik", "score")
-    ]
-    joined = Solutions(concatenate([each.draws for each in found]), *arrays)
-    joined = joined.take(np.argsort(-joined.score, kind="stable"))
-    weights = np.sort(joined.draws.weight, axis=1)
-    same = np.abs(weights[:, None] - weights).max(axis=2) < 0.02
-    same &= np.abs(joined.score[:, None] - joined.score) < 1
-    return joined.take(~np.tril(same, -1).any(axis=1))
-
-
 class Search:
     """EM on a modest number of rows, such as compressed ones."""
 
@@ -65,11 +51,11 @@ class Search:
         """Solutions with `k` components."""
         alike = len(self.components.kernels) == 1 and self.rows.unit_label is None
         n_starts = _FIRST_STARTS * (1 if alike else 2 * min(k, 6))
-        found = _ranked([self.climb(self._seeded([k] * n_starts, k), _CYCLES // 3)])
+        found = self._ranked([self.climb(self._seeded([k] * n_starts, k), _CYCLES // 3)])
         for _ in range(3 * k if k > 1 else 0):
             best = found.take(slice(1))
             moved = self._inserted(best, self.rng.integers(k, size=_PROPOSALS))
-            found = _ranked([found, self.climb(moved, _CYCLES // 3)])
+            found = self._ranked([found, self.climb(moved, _CYCLES // 3)])
             if found.score[0] < best.score[0] + 1:
                 break
         return self._polished(found)
@@ -91,7 +77,7 @@ class Search:
             proposals = [best.share, self._inserted(best, np.repeat(spare, _PROPOSALS))]
             if len(present) > max(known, 1):
                 proposals.append(self._removed(best, present[present >= known]))
-            found = _ranked([found, self.climb(np.concatenate(proposals), _CYCLES // 5)])
+            found = self._ranked([found, self.climb(np.concatenate(proposals), _CYCLES // 5)])
             if found.score[0] < best.score[0] + 1:
                 break
             found = self._with_room(found.take(slice(1)), most, known)
@@ -140,10 +126,27 @@ class Search:
         score = log_lik + log_occam(self.components, draws, self.count.sum())
         return Solutions(draws, share, log_lik, np.nan_to_num(score, nan=-1e300))
 
+    def _ranked(self, found: list[Solutions]) -> Solutions:
+        """Join solutions, best first, keeping one of each that differ only in labels."""
+        arrays = [
+            np.concatenate([getattr(each, name) for each in found])
+            for name in ("share", "log_lik", "score")
+        ]
+        joined = Solutions(concatenate([each.draws for each in found]), *arrays)
+        joined = joined.take(np.argsort(-joined.score, kind="stable"))
+        same = np.abs(joined.score[:, None] - joined.score) < 1
+        # Mirror images have equal scores and weights, but their components hold other rows.
+        place = np.cumsum(self.count) * self.count / self.count.sum() ** 2
+        for mark in (joined.draws.weight, joined.share @ place):
+            # Sorting forgets the labels, and the offset keeps unlike kernels apart.
+            mark = np.sort(mark + 2 * self.components.groups(joined.draws.k), axis=1)
+            same &= np.abs(mark[:, None] - mark).max(axis=2) < 0.02
+        return joined.take(~np.tril(same, -1).any(axis=1))
+
     def _polished(self, found: Solutions) -> Solutions:
         # EM that was cut short can rank a solution too low, the more so the more rows there are.
         close = found.score >= found.score[0] - 2 * PLAUSIBLE - 1e-3 * self.count.sum()
-        return _ranked([self.climb(found.share[close][:_PROPOSALS], _CYCLES)])
+        return self._ranked([self.climb(found.share[close][:_PROPOSALS], _CYCLES)])
 
     def _step(
         self, share: np.ndarray, last: Draws

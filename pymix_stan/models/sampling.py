@@ -123,7 +123,7 @@ class Run:
         return permutations, replace(posterior, draws=posterior.draws.permuted(permutations))
 
     def _repair_model(self, posterior: Posterior) -> str:
-        """Mend what makes the draws wrong, whatever the budget. Returns what was done."""
+        """Mend what makes the draws wrong. Returns what was done."""
         problem, states = self.problem, posterior.draws.last()
         # This comes first: spikes on the nodes of a coarse compression pass for a better mode.
         if self.compression_error > compress.TOLERANCE:
@@ -139,7 +139,7 @@ class Run:
             self.problem = adequacy.widened(problem, step)
             self._begin_again()
             self.notes.append(
-                f"The values are recorded in steps of {step:.3g}, and a density put spikes on their "
+                f"The values are recorded in steps of {step:.3g}, and a density put spikes on "
                 "ties, so each was fitted as an interval that wide. loo() scores those intervals."
             )
             return f"read the values as intervals {step:.3g} wide"
@@ -152,7 +152,8 @@ class Run:
             donors = self.sampler.rng.choice(good, len(last))
             self.sampler = self.sampler.restarted(draws.take(np.where(negligible, donors, last)))
             return f"restarted {negligible.sum()} chains that sat in a negligible mode"
-        if problem.weights.size is None and (k := self._truncation_needed(posterior)) > states.k:
+        may_grow = problem.weights.size is None and self.sampler.spent < self.settings.budget
+        if may_grow and (k := self._truncation_needed(posterior)) > states.k:
             n_units, rng = problem.observed.n_units, self.sampler.rng
             states = starts.completed(problem.components, states, k, n_units, rng)
             self.sampler = self.sampler.restarted(states)
@@ -187,7 +188,8 @@ class Run:
         keeps = mixing.r_hat < 1.15 and not mixing.divergences
         growth = np.clip(_TARGET_ESS / max(mixing.ess, 1), 2, 10) - keeps
         thin = min(math.ceil(growth * self.spacing), affordable)
-        is_hopeless = mixing.in_separate_modes and self.tries_to_cross > 2
+        # An R-hat this high means that hardly a chain has crossed.
+        is_hopeless = mixing.in_separate_modes and self.tries_to_cross > 1 + (mixing.r_hat < 1.4)
         if thin <= (0.25 if keeps else 1) * self.spacing or is_hopeless:
             return ""
         sampler.thin, self.kept = thin, draws if keeps else None
@@ -203,7 +205,7 @@ class Run:
         if hasattr(weights, "truncation") and diagnostics.is_cut_short(posterior):
             advice = f"Use truncation={self._truncation_needed(posterior)}, or leave it to the fit."
             if weights.size is None:
-                advice = "Lower the discount or the concentration."
+                advice = "Raise budget=, or lower the discount or the concentration."
             problems.append(
                 f"The truncation at {k} components is too small: the last stick holds "
                 f"{posterior.draws.weight[:, -1].mean():.2g} of the weight. {advice}"

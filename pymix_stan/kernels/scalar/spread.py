@@ -50,10 +50,20 @@ def resolution(values: np.ndarray, count: np.ndarray) -> tuple[float, float]:
     values, count = values[firsts], np.add.reduceat(count, firsts)
     # A few rows recorded more finely than the rest do not set the step.
     common = count >= max(2, 0.02 * count.max())
-    if common.sum() > 2 and count[common].sum() >= 0.8 * count.sum():
-        values = values[common]
+    kept = common if common.sum() > 2 and count[common].sum() >= 0.8 * count.sum() else slice(None)
     # Two or three distinct values are more likely groups than neighbouring steps.
-    return min(np.diff(values).min(), (values[-1] - values[0]) / 4), count.max()
+    step = min(np.diff(values[kept]).min(), np.ptp(values[kept]) / 4)
+    return step * (5 if _is_heaped(values, count, step) else 1), count.max()
+
+
+def _is_heaped(values: np.ndarray, count: np.ndarray, step: float) -> bool:
+    """Whether many rows were rounded to five steps, as people do, and the others to one."""
+    place = (np.round((values - values[count.argmax()]) / step) % 5).astype(int)
+    heaps = count[(place == 0) & (count > 2)]
+    others = np.bincount(place, count, 5)[1:]
+    # Evenly spaced clusters look alike, but leave the places furthest from them nearly empty.
+    is_even = others.min() > others.mean() / 3
+    return len(heaps) >= 8 and is_even and heaps.sum() - heaps.max() > 0.75 * others.sum()
 
 
 def least_sd(step: float, largest_tie: float) -> float:

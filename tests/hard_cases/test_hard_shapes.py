@@ -1,0 +1,134 @@
+"""Data whose scale or shape trips up mixture software."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import pymix_stan as mx
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+DP = mx.DirichletProcess()
+
+
+def test_tight_float32_clusters_are_not_inflated(fit, rng):
+    y = rng.normal(np.repeat([0, 9999], 100), 0.1).astype(np.float32)
+    sigma = fit("normal", 2, y).summary().loc[["sigma[0]", "sigma[1]"], "mean"]
+    np.testing.assert_allclose(sigma, y.reshape(2, -1).std(axis=1, dtype=float), rtol=0.05)
+
+
+def test_sds_a_thousandfold_apart(fit, rng):
+    y = rng.normal([[0], [10]], [[0.001], [1]], (2, 200))
+    sigma = fit("normal", 2, y.ravel()).summary().loc[["sigma[0]", "sigma[1]"], "mean"]
+    np.testing.assert_allclose(sigma, y.std(axis=1), rtol=0.05)
+
+
+def test_an_outlier_a_million_sds_away(fit, rng):
+    y = np.append(rng.normal(np.repeat([0, 10], 100)), 1e6)
+    result = fit("normal", DP, y)
+    assert result.partition().tolist() == [0] * 100 + [1] * 100 + [2]
+    assert np.isfinite(result.log_density(y)).all()
+
+
+def test_rounded_normal_has_no_spikes(fit, rng):
+    result = fit("normal", DP, rng.normal(0, 2, 1000).round())
+    x = np.arange(-3, 3.1, 0.5)
+    np.testing.assert_allclose(result.density(x)["mean"], stats.norm.pdf(x, 0, 2), rtol=0.25)
+
+
+def test_two_values_do_not_collapse_sigma(fit):
+    result = fit("normal", DP, np.repeat([0.0, 1.0], 500))
+    assert result.idata.posterior["sigma"].min() > 0.1
+    assert result.cdf([0.5])["mean"].item() == pytest.approx(0.5, abs=0.01)
+
+
+def test_rounded_positive_values_have_no_spikes(fit, rng):
+    law = stats.lognorm(0.6, scale=4)
+    result = fit("log_normal", DP, law.rvs(200, rng).round().clip(1))
+    assert "fitted as an interval" in result.diagnostics.notes[0]
+    x = np.arange(2, 6.1, 0.5)
+    np.testing.assert_allclose(result.density(x)["mean"], law.pdf(x), rtol=0.35)
+
+
+def test_values_heaped_on_fives_have_no_spikes(fit, rng):
+    y = rng.normal(100, 20, 240).round()
+    y[::2] = 5 * (y[::2] / 5).round()
+    density = fit("normal", DP, y).density([100, 102.5])["mean"]
+    np.testing.assert_allclose(density, stats.norm.pdf(0, 0, 20), rtol=0.3)
+
+
+def test_equal_means_are_told_apart_by_spread(fit, rng):
+    summary = fit("normal", 2, rng.normal(0, np.repeat([1, 5], 300))).summary()
+    sigma = summary.loc[["sigma[0]", "sigma[1]"]].sort_values("mean")
+    assert (abs(sigma["mean"] - [1, 5]) < 4 * sigma["sd"]).all()
+    assert (sigma["sd"] < 0.4).all()
+
+
+def test_every_chain_finds_a_rare_cluster(fit, rng):
+    y = rng.normal(np.repeat([0, 6, 12], [490, 490, 20]))
+    by_chain = fit("normal", 3, y).idata.posterior["mu"].mean("draw")
+    np.testing.assert_allclose(by_chain.sel(component=2), y[-20:].mean(), atol=0.25)
+
+
+def test_surplus_components_are_kept_and_reported(fit, rng):
+    with pytest.warns(mx.ConvergenceWarning, match="empty or duplicates"):
+        result = fit("normal", 3, rng.normal(size=200), may_fail=True)
+    assert result.membership().shape == (200, 3)
+    assert not result.diagnostics.ok
+
+
+def test_truncation_grows_or_is_reported(fit, rng):
+    truth = np.repeat(np.arange(30), 10)
+    y = rng.normal(30 * truth)
+    assert fit("normal", DP, y).partition().tolist() == truth.tolist()
+    with pytest.warns(mx.ConvergenceWarning, match=r"Use truncation=\d\d"):
+        fit("normal", mx.DirichletProcess(truncation=5), y, draws=200, may_fail=True)
+
+
+@pytest.mark.filterwarnings("ignore::pymix_stan.ConvergenceWarning")
+@pytest.mark.parametrize("weights", [mx.DirichletProcess(0.01, 50), mx.Dirichlet(15, 0.001)])
+def test_tiny_concentrations_stay_finite(fit, rng, weights):
+    y = rng.normal(np.repeat([0, 8], 40))
+    result = fit("normal", weights, y, may_fail=True)
+    np.testing.assert_allclose(result.idata.posterior["weight"].sum("component"), 1)
+    for values in (result.summary()[["mean", "sd"]], result.density(y), result.membership()):
+        assert np.isfinite(values).all(axis=None)
+    assert result.n_clusters().idxmax() == 2
+
+
+@pytest.mark.parametrize("kernel", ["normal", "poisson"])
+def test_more_components_than_values_get_distinct_starts(kernel, tmp_path):
+    mx.Mixture(kernel, 4).export(tmp_path, [0] * 90 + [1] * 5 + [9] * 5, seed=1)
+    starts = [path.read_text() for path in tmp_path.glob("*init*.json")]
+    assert len(set(starts)) == 4
+    assert not any(word in text.lower() for text in starts for word in ("nan", "inf"))
+
+
+def test_separate_modes_get_their_shares_or_are_reported(fit, rng, recwarn):
+    # By symmetry the middle cluster joins either neighbour with probability a half.
+    half = np.append(rng.normal(10, 1, 100), rng.normal(0, 1, 50))
+    result = fit(mx.Normal(sigma=1), 2, np.append(half, -half), may_fail=True)
+    if result.diagnostics.ok:
+        assert result.membership([0.0]).iloc[0, 0] == pytest.approx(0.5, abs=0.1)
+    else:
+        assert "different modes" in str(recwarn.pop(mx.ConvergenceWarning).message)
+
+
+def test_unlike_kernels_that_can_trade_places_are_not_pinned(fit, rng, recwarn):
+    half = rng.normal(10, 1, 100)
+    result = fit([mx.Normal(), mx.StudentT()], None, np.append(half, -half), may_fail=True)
+    assert result.membership([10.0]).iloc[0, 0] == pytest.approx(0.5, abs=0.3)
+
+
+def test_a_model_that_misses_the_data_says_so(fit, rng):
+    assert "does not describe the data" in str(fit("poisson", 1, rng.poisson([1, 20] * 50)))
+    assert not fit("poisson", 1, rng.poisson(5, 100)).diagnostics.notes
+
+
+def test_too_few_trials_are_reported(fit, rng):
+    with pytest.warns(mx.ConvergenceWarning, match="not identified"):
+        fit("binomial", 2, rng.binomial(2, 0.4, 50), trials=2, may_fail=True)
+
+
+def test_batting_prior_is_ordered():
+    prior = mx.BattingMixture(3).sample_prior(mx.datasets.batting().hits, at_bats=45, seed=1)
+    assert (prior.idata.posterior["beta"].diff("component") > 0).all()

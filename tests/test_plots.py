@@ -1,0 +1,71 @@
+import io
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import pymix_stan as mx
+
+pytestmark = pytest.mark.filterwarnings(
+    "error::RuntimeWarning", "ignore::pymix_stan.ConvergenceWarning"
+)
+RNG = np.random.default_rng(0)
+Y = RNG.gamma(8, np.repeat([2, 10], 40) / 8)
+ZEROS = np.arange(80) % 3 > 0
+
+
+def fit(kernel, weights, y, **options):
+    model = mx.Mixture(kernel, weights)
+    return model.fit(y, seed=1, chains=2, draws=50, progress=False, **options)
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: fit("normal", mx.DirichletProcess(), pd.Series(Y, name=r"$\price$")),
+        lambda: fit([mx.PointMass(0), mx.Gamma()], None, Y * ZEROS),
+        lambda: fit([mx.PointMass(0), mx.Poisson()], None, Y.round() * ZEROS, exposure=1 + ZEROS),
+        lambda: fit("normal", 2, mx.Intervals(Y // 1, Y // 1 + 1), truncate=(0, None)),
+        lambda: mx.Mixture("weibull", 2).sample_prior(Y, seed=1, draws=25),
+    ],
+    ids=["dp", "point mass", "counts", "binned", "prior"],
+)
+def test_every_kind_is_drawn(make):
+    result = make()
+    for kind in ("density", "membership", "predictive", "similarity", "clusters", "trace"):
+        ax = np.ravel(result.plot(kind))[0]
+        assert ax.has_data()
+        assert np.isfinite(ax.get_ylim()).all()
+    result.plot().figure.savefig(io.BytesIO(), dpi=30)
+
+
+def test_the_curve_is_the_density_and_outliers_do_not_squash_it():
+    result = fit("normal", mx.DirichletProcess(), np.append(Y, 1e6))
+    ax = result.plot()
+    x, curve = ax.lines[0].get_data()
+    np.testing.assert_allclose(curve, result.density(x)["mean"])
+    assert x.max() < 2 * Y.max()
+    assert ax.get_title("right") == "Far values off the plot: 1"
+
+
+def test_the_histogram_allows_for_censoring():
+    rng = np.random.default_rng(0)
+    life, watched = rng.exponential(size=(2, 1000))
+    data = mx.Intervals(np.minimum(life, watched), np.where(life > watched, np.inf, life))
+    heights, edges, _ = fit("exponential", 1, data).plot().patches[0].get_data()
+    early = edges[1:] < 1.5
+    share = np.cumsum(heights * np.diff(edges))[early]
+    np.testing.assert_allclose(share, stats.expon.cdf(edges[1:][early]), atol=0.08)
+
+
+def test_an_unknown_kind_lists_the_known_ones():
+    with pytest.raises(ValueError, match="'density', 'membership'"):
+        mx.Mixture("normal", 2).sample_prior(Y, draws=5).plot("histogram")
