@@ -42,17 +42,19 @@ transformed data {
 }
 parameters {
   simplex[K] weight;
-  real first_logit;
+  // The data pin this even when a group is empty; in terms of beta[1] that is a thin, curved ridge.
+  real mean_logit;
   vector<lower=0>[K - 1] delta;
 }
 transformed parameters {
-  vector[K] beta = cumulative_sum(append_row(first_logit, delta));
+  vector[K] beta = cumulative_sum(append_row(0, delta));
+  beta += mean_logit - dot_product(weight, beta); // a shift, so its Jacobian is 1
   real total_log_lik = dot_product(players,
                                    sum_out_label(batting_terms(outcomes, log_ways, weight, beta)));
 }
 model {
   weight ~ dirichlet(dirichlet_shape);
-  first_logit ~ normal(first_logit_mean, first_logit_sd);
+  beta[1] ~ normal(first_logit_mean, first_logit_sd);
   delta ~ normal(0, gap_sd);
   target += total_log_lik;
 }

@@ -191,7 +191,7 @@ class _OrderedNuts(Sampler):
     name = "nuts"
     data: Data
     caution = 1
-    thin = 4  # the tail where one group empties is long, and steps are cheap
+    thin = 2  # the tail where one group empties is long, and steps are cheap
 
     def seconds_per_step(self) -> float:
         return 30 * (2e-6 + 4e-8 * len(self.program.rows) * self.program.k)
@@ -200,7 +200,7 @@ class _OrderedNuts(Sampler):
         weight = np.maximum(self.states.weight, 1e-12)
         inits = {
             "weight": weight / weight.sum(axis=1, keepdims=True),
-            "first_logit": self.states.parameters["beta"][:, 0],
+            "mean_logit": np.sum(weight * self.states.parameters["beta"], axis=1),
             "delta": self.states.common["delta"],
         }
         return "batting_mixture", self.data, by_chain(inits), "adapt delta=0.95 "
@@ -219,7 +219,7 @@ class _OrderedNuts(Sampler):
         )
         values = flattened(run.values)
         gaps = values.get("delta", np.empty((len(values["weight"]), 0)))
-        steps = np.column_stack([values["first_logit"], gaps])
+        steps = np.column_stack([values["beta"][:, 0], gaps])
         draws = _draws(log_simplex(values["weight"]), steps, len(inits))
         self.states = draws.last()
         self.spent += len(inits) * (500 + n_draws * self.thin) * self.seconds_per_step()
