@@ -18,7 +18,7 @@ never = fits["zero-inflated"].membership([0]).iloc[0, 0]
 print(f"\nSomeone with no visits is one who never goes with probability {never:.2f}\n")
 print(mx.compare(fits)[["elpd", "elpd_diff", "dse"]].round(1))
 
-figure, axes = plt.subplots(1, 2, figsize=(11, 4), sharey=True, layout="constrained")
+figure, axes = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
 for (name, fit), ax in zip(fits.items(), axes, strict=True):
     fit.plot(ax=ax).set_title(name)
 figure.savefig("zero_inflated.png", dpi=120)

@@ -55,8 +55,9 @@ def widened(problem: Problem, step: float) -> Problem:
 def lack_of_fit(posterior: Posterior) -> list[str]:
     """Say so if the fit leaves the Dvoretzky-Kiefer-Wolfowitz band around the data."""
     components, rows = posterior.problem.components, posterior.problem.rows
-    varies = any(np.ptp(rows.extras[name]) for name in rows.extras.keys() - {"upper", "label"})
-    if not isinstance(components, ScalarComponents) or varies or len(rows) < 2:
+    if not isinstance(components, ScalarComponents) or len(rows) < 2:
+        return []
+    if any(np.ptp(rows.extras[name]) for name in rows.extras.keys() - {"upper", "label"}):
         return []
     # Halfway between recorded values, rounding leaves the distribution function as it is.
     after = np.unique(np.linspace(1, len(rows) - 1, _PROBES // 4).astype(int))

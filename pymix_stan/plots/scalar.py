@@ -214,6 +214,7 @@ def predictive(fit: "Fit", ax: Axes) -> None:
         ax.fill_between(
             x, surely, perhaps, step="post", color=FIT, alpha=0.25, label="data's bounds"
         )
+        ax.step(x, np.c_[surely, perhaps], where="post", color=FIT, linewidth=1)
     else:
         ax.step(x, surely, where="post", color=FIT, label="data")
     _finish(fit, ax)
