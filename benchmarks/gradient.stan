@@ -1,6 +1,7 @@
 // The textbook mixture likelihood, a loop over rows and components, for gradient.py.
 functions {
   #include functions/labels.stanfunctions
+  #include functions/dense.stanfunctions
   #include functions/families.stanfunctions
 }
 data {

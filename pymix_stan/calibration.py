@@ -20,6 +20,7 @@ from pymix_stan import kernels, predict, priors, weights
 from pymix_stan.draws import Draws, unit_log_lik
 from pymix_stan.models import starting
 from pymix_stan.models.mixture import Mixture
+from pymix_stan.models.prior import prior_draws
 from pymix_stan.models.programs import program_for
 from pymix_stan.models.programs.codes import Data
 from pymix_stan.models.samplers import Gibbs, Nuts
@@ -37,6 +38,13 @@ _MOVES = 4
 _WARMUP = 300
 _PROBES = 2
 _DEGREES = np.arange(1, 4)
+_REGRESSIONS: dict[str, dict[str, Any]] = {
+    "normal": {"sigma": priors.HierarchicalPrecision(2, priors.Gamma(3, 6))},
+    "student_t": {"sigma": priors.LogNormal(-0.5, 0.4), "nu": priors.Gamma(6, 1), "shared": "nu"},
+    "poisson": {},
+    "negative_binomial": {"phi": priors.LogNormal(1, 0.4)},
+    "binomial": {},
+}
 
 
 @dataclass(frozen=True)
@@ -99,7 +107,7 @@ def calibrate(
     """
     if sampler not in _THIN:
         raise ValueError(f"sampler must be 'gibbs' or 'nuts', not {sampler!r}.")
-    problem = model._problem(like, observed, sampler)
+    problem = model._problem(like, observed, model._sampler(sampler))
     source = problem if truth is None else truth._problem(like, observed, None)
     rows = problem.observed.rows
     if {"upper", "label"} & rows.extras.keys() or (rows.count != 1).any():
@@ -126,28 +134,23 @@ class _GibbsWithMoves(Gibbs):
 def _replicate(
     problem: Problem, source: Problem, k: int, sampler: str, rng: np.random.Generator
 ) -> dict[str, float]:
-    true = _from_prior(source, k, rng)
+    true = prior_draws(source, k, 1, rng)
     problem = replace(problem, observed=replace(problem.observed, rows=_rows(source, true, rng)))
     # The chain starts from a draw of its own, so one that stays put cannot pass.
-    start = _from_prior(problem, k, rng)
+    start = prior_draws(problem, k, 1, rng)
     program = program_for(problem.components)(problem, problem.compressed, k)
     chain = (_GibbsWithMoves if sampler == "gibbs" else Nuts)(program, start, rng)
     chain.thin = _THIN[sampler]
-    probes = _rows(problem, _from_prior(problem, k, rng), rng).take_units(np.arange(_PROBES))
+    probes = _rows(problem, prior_draws(problem, k, 1, rng), rng).take_units(np.arange(_PROBES))
     drawn = _quantities(problem, chain.run(_DRAWS), probes)
     actual = _quantities(problem, true, probes)
     return {name: _rank(actual[name][0], drawn[name], rng) for name in drawn if name in actual}
 
 
-def _from_prior(problem: Problem, k: int, rng: np.random.Generator) -> Draws:
-    log_weight, common = problem.weights.sample(rng, 1, k)
-    parameters, more = problem.components.sample_prior(rng, 1, k)
-    return Draws(log_weight, parameters, common | more)
-
-
 def _rows(problem: Problem, draw: Draws, rng: np.random.Generator) -> Rows:
     like = problem.observed.rows
-    return replace(like, y=predict.simulate(Posterior(problem, draw), like, rng))
+    y = predict.simulate(Posterior(problem, draw), like, rng)
+    return replace(like, y=np.where(np.isnan(like.y), np.nan, y))
 
 
 def _quantities(problem: Problem, draws: Draws, probes: Rows) -> dict[str, np.ndarray]:
@@ -180,7 +183,28 @@ def _examples() -> dict[str, tuple[Any, Any, dict[str, Any]]]:
     sigma = priors.Truncated(priors.HierarchicalPrecision(2, priors.Gamma(3, 3)), low=0.4)
     reals, counts = np.linspace(0.1, 0.9, 20), np.arange(20)
     beta = kernels.Beta(shape, priors.Truncated(positive, low=1))
-    return {
+    table = pd.DataFrame({"x": reals, "y": np.cos(9 * reals) / 3 + 0.5, "z": counts % 3})
+    items = pd.DataFrame({"a": counts % 2, "b": counts % 3, "c": counts // 10, "z": counts % 4})
+    wishart = priors.HierarchicalWishart(5, [priors.Gamma(3, 3)] * 2)
+    points = table[["x", "y"]]
+    lines = {
+        f"{family}_regression": (
+            kernels.Regression("y ~ x", family, priors.Normal(0, 1), **own),
+            table.assign(y=counts),
+            {"trials": 20} if family == "binomial" else {},
+        )
+        for family, own in _REGRESSIONS.items()
+    }
+    return lines | {
+        "multivariate_normal": (kernels.MultivariateNormal("full", mu, wishart), points, {}),
+        "shared_normal": (
+            kernels.MultivariateNormal("shared", mu, wishart),
+            points.mask(np.eye(20, 2) + np.eye(20, 2, -9) > 0),
+            {},
+        ),
+        "diagonal_normal": (kernels.MultivariateNormal("diagonal", mu, wishart), points, {}),
+        "bivariate_beta": (kernels.BivariateBeta(shape=priors.LogNormal(1, 0.5)), points, {}),
+        "latent_class": (kernels.LatentClass(), items, {}),
         "normal": (kernels.Normal(mu, sigma), reals, {}),
         "student_t": (
             kernels.StudentT(mu, priors.LogNormal(0, 0.4), priors.Gamma(6, 1)),
@@ -209,6 +233,8 @@ def _weight_priors(k: int) -> dict[str, weights.WeightPrior]:
         "DirichletProcess": weights.DirichletProcess(alpha, truncation=8),
         "PitmanYor": weights.PitmanYor(0.25, alpha, truncation=8),
         "RandomK": weights.RandomK(priors.DiscreteUniform(1, 6), alpha),
+        "LogitWeights": weights.LogitWeights(k, "~ z", 1),
+        "ProbitSticks": weights.ProbitSticks("~ z", truncation=5),
     }
 
 

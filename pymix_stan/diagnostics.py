@@ -190,13 +190,12 @@ def redundant_components(posterior: Posterior) -> list[str]:
     log_lik = total_log_lik(problem.components, some, problem.sketch)
     search = Search(problem.components, problem.sketch, np.random.default_rng(0))
     smaller = search.without_one(some.take([int(log_lik.argmax())]), np.flatnonzero(has_twin))
-    # Half a log unit for each free parameter separates the maximum from the mean over draws, and
-    # another half that mean from the score on new data.
+    # Draws fall short of their maximum by half a log unit for each free parameter. The extra
+    # component must gain a whole one for each of its own, which chance does one time in twenty.
     named = report.variables(problem, draws)
-    n_own = sum(
-        1 for _ in report.scalars({n: v for n, v in named.items() if "component" in v.coords})
-    )
-    if log_lik.mean() - (n_own - 1) / 2 > smaller - (n_own * (draws.k - 1) / draws.k - 1):
+    own = {name: each for name, each in named.items() if "component" in each.coords}
+    per_component = sum(1 for _ in report.scalars(own)) / draws.k
+    if log_lik.mean() > smaller - (per_component * (draws.k - 1) - 1) / 2 + per_component:
         return []
     empty = np.median(weight, axis=0) * problem.observed.n_units < 2
     what = "empty" if empty[vague].all() else "empty or duplicates of others"

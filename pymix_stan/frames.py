@@ -50,7 +50,7 @@ def require(table: pd.DataFrame, names: list[Any]) -> None:
 
 
 def dependent_columns(values: np.ndarray) -> np.ndarray:
-    """The positions of columns that are linear functions of one another; empty if there are none."""
+    """The positions of columns that are linear functions of one another, if there are any."""
     norms = np.linalg.norm(values, axis=0)
     if not norms.all():
         return np.flatnonzero(norms == 0)

@@ -24,7 +24,8 @@ class Rows:
         How many rows this one stands for.
     extras : dict of ndarray
         Whichever of ``upper`` (an interval's other end), ``size`` (trials or exposure), ``se``,
-        ``x`` and ``z`` (the designs of a regression and of the weights), ``label`` and ``subject`` (numbered from 0) were given.
+        ``x`` and ``z`` (the designs of a regression and of the weights),
+        ``label`` and ``subject`` (numbered from 0) were given.
     """
 
     y: np.ndarray

@@ -21,6 +21,7 @@ functions {
   #include functions/tails.stanfunctions
   #include functions/priors.stanfunctions
   #include functions/parameters.stanfunctions
+  #include functions/dense.stanfunctions
   #include functions/families.stanfunctions
   #include functions/intervals.stanfunctions
   #include functions/labels.stanfunctions

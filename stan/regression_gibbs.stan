@@ -22,6 +22,7 @@ functions {
   #include functions/allocation.stanfunctions
   #include functions/label_swaps.stanfunctions
   #include functions/probit_sticks.stanfunctions
+  #include functions/dense.stanfunctions
   #include functions/families.stanfunctions
   #include functions/intervals.stanfunctions
   #include functions/mixture.stanfunctions

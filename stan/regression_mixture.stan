@@ -16,6 +16,7 @@ functions {
   #include functions/parameters.stanfunctions
   #include functions/labels.stanfunctions
   #include functions/sticks.stanfunctions
+  #include functions/dense.stanfunctions
   #include functions/families.stanfunctions
   #include functions/regression.stanfunctions
   #include functions/quick_labels.stanfunctions

@@ -4,8 +4,7 @@ import numpy as np
 from scipy import special, stats
 
 from pymix_stan import backend
-from pymix_stan.draws import Draws
-from pymix_stan.models import export
+from pymix_stan.models import export, prior
 from pymix_stan.models.programs import program_for
 from pymix_stan.models.programs.codes import Option
 from pymix_stan.models.samplers import by_chain
@@ -87,10 +86,7 @@ def program_of(model, data, given):
 
 
 def prior_draws(program, n, seed=1):
-    rng, problem = np.random.default_rng(seed), program.problem
-    log_weight, common = problem.weights.sample(rng, n, program.k)
-    parameters, more = problem.components.sample_prior(rng, n, program.k)
-    return Draws(log_weight, parameters, common | more)
+    return prior.prior_draws(program.problem, program.k, n, np.random.default_rng(seed))
 
 
 def stan_pointwise(program, states):

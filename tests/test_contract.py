@@ -18,10 +18,13 @@ from pymix_stan.kernels.scalar.kernel import ScalarKernel
 from pymix_stan.models import starting
 from pymix_stan.models.programs.scalar import ScalarProgram
 from pymix_stan.models.samplers import Gibbs, Nuts
+from pymix_stan.weights.covariates import CovariateWeights
 
-# The one place that limits the contract to some of the kernels.
+# tests/tables holds the other kernels, and the weights that need them, to the same contract.
 KERNELS = [name for name, kind in kernels.REGISTRY.items() if issubclass(kind, ScalarKernel)]
-WEIGHTS = list(weights.REGISTRY)
+WEIGHTS = [
+    name for name, kind in weights.REGISTRY.items() if not issubclass(kind, CovariateWeights)
+]
 
 
 def scalar_likelihood(case, draws):

@@ -18,7 +18,7 @@ from pymix_stan.fit import Fit, Sampling
 from pymix_stan.kernels import Components, Kernel, ScalarComponents
 from pymix_stan.kernels.base import TableComponents
 from pymix_stan.models import checks, export, starting
-from pymix_stan.models.programs.base import weight_root
+from pymix_stan.models.prior import prior_draws
 from pymix_stan.models.sampling import Run, Stopwatch
 from pymix_stan.models.settings import BUDGET, DRAWS, Settings
 from pymix_stan.observations import Observations, by_name
@@ -26,7 +26,7 @@ from pymix_stan.posterior import Posterior, Problem
 from pymix_stan.priors import Specification
 from pymix_stan.threads import one_blas_thread
 from pymix_stan.weights import Dirichlet, WeightPrior
-from pymix_stan.weights.covariates import CovariateWeights, log_weights
+from pymix_stan.weights.covariates import CovariateWeights
 
 SILENT = ContextVar("SILENT", default=False)
 """Set by a caller that gathers the diagnostics of many fits into one warning."""
@@ -42,14 +42,14 @@ def as_kernel(kernel: Any) -> Kernel:
             close = difflib.get_close_matches(kernel.lower(), kernels.REGISTRY, 1)
             hint = f"Did you mean {close[0]!r}? " if close else ""
             raise ValueError(
-                f"There is no kernel {kernel!r}. {hint}Choose from {sorted(kernels.REGISTRY)}."
+                f"There is no kernel {kernel!r}. {hint}Choose from {list(kernels.REGISTRY)}."
             )
         if known[name] is kernels.Regression:
             raise ValueError('A regression needs its formula: Regression("y ~ x").')
         return known[name]()
     if not isinstance(kernel, Kernel):
         raise TypeError(
-            f"kernel must be a kernel such as Normal(), its name, or a list of them, not {kernel!r}."
+            f"kernel must be a kernel such as Normal(), its name or a list, not {kernel!r}."
         )
     return kernel
 
@@ -159,21 +159,12 @@ class Mixture(Specification):
         draws: int = DRAWS,
         **observed: Any,
     ) -> Fit:
-        """Draw from the prior. The data only scale the default priors and give the number of rows."""
+        """Draw from the prior. The data only scale the default priors and count the rows."""
         settings = Settings.checked(seed, chains, draws, BUDGET, False)
         problem = self._problem(data, observed, None)
         rng, n_draws, n_units = settings.rng(), settings.chains * draws, problem.observed.n_units
         k = self.weights.size or starting.prior_truncation(self.weights, n_units, rng)
-        log_weight, common = self.weights.sample(rng, n_draws, k)
-        parameters, more = problem.components.sample_prior(rng, n_draws, k)
-        if isinstance(self.weights, CovariateWeights):
-            root, z = weight_root(problem), problem.sketch.by_unit(problem.sketch.extras["z"])
-            coef = rng.normal(size=(n_draws, k, len(root))) @ root.T
-            parameters[f"{self.weights.link}_coef"] = coef
-            share = problem.sketch.unit_count / problem.sketch.unit_count.sum()
-            each = (log_weights(self.weights.link, draw[None] @ z.T)[0] for draw in coef)
-            log_weight = np.log([np.exp(by_unit) @ share for by_unit in each])
-        drawn = Draws(log_weight, parameters, common | more, chains=settings.chains)
+        drawn = replace(prior_draws(problem, k, n_draws, rng), chains=settings.chains)
         return prior_fit(self._filled(problem), problem, drawn, settings, rng)
 
     def export(

@@ -10,6 +10,7 @@ import pytest
 import pymix_stan as mx
 from pymix_stan import backend, kernels, weights
 from pymix_stan.kernels.scalar.kernel import ScalarKernel
+from pymix_stan.weights.covariates import CovariateWeights
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::pymix_stan.ConvergenceWarning", "ignore:Leave-one-out"
@@ -46,7 +47,9 @@ def test_every_kernel_has_a_case():
     assert set(CASES) == {
         name for name, kind in kernels.REGISTRY.items() if not issubclass(kind, ScalarKernel)
     }
-    assert set(WEIGHTS) <= set(weights.REGISTRY)
+    assert {
+        name for name, kind in weights.REGISTRY.items() if issubclass(kind, CovariateWeights)
+    } <= set(WEIGHTS)
 
 
 @pytest.mark.parametrize("prior", WEIGHTS)
@@ -60,7 +63,7 @@ def test_every_result(name, prior, tmp_path):
         with pytest.raises(ValueError, match="BivariateBeta has only a Gibbs sampler"):
             model.fit(data)
         return
-    fit = model.fit(data, seed=1, chains=2, draws=40, progress=False)
+    fit = model.fit(data, seed=1, chains=2, draws=50, progress=False)
     assert type(kernel).__name__ in str(fit)
     np.testing.assert_allclose(fit.membership().sum(axis=1), 1)
     np.testing.assert_allclose(fit.idata.posterior["weight"].sum("component"), 1)
