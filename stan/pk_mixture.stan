@@ -24,88 +24,15 @@ functions {
 data {
   int<lower=0> n_options;
   array[n_options] int options; // STICK_SHAPES, CENTRED, ALPHA_BOUNDS, BOUNDS or INTERVALS
-  int<lower=INFUSION(), upper=ORAL()> route;
-  int<lower=LOGNORMAL_ERROR(), upper=COMBINED_ERROR()> error;
-  array[route == ORAL()] int<lower=0, upper=1> flip_flop; // 1 if absorption is the slower
-  
-  int<lower=1> N; // subjects
-  int<lower=2 + (route == ORAL())> d; // parameters and covariates of a subject
-  matrix[N, d - 2 - (route == ORAL())] covariate;
-  
-  int<lower=1> n_doses;
-  array[n_doses] int<lower=1, upper=N> dose_subject;
-  vector[n_doses] dose_time;
-  vector<lower=0>[n_doses] amount;
-  vector<lower=0>[(route == INFUSION()) * n_doses] duration;
-  
-  int<lower=1> M; // samples, each after a dose
-  array[M] int<lower=1, upper=N> subject;
-  vector[M] time;
-  vector[M] y;
-  // With INTERVALS, 1 where the concentration is known only to be below y.
-  array[uses(options, INTERVALS()) * M] int<lower=0, upper=1> censored;
-  
-  vector[d] mu_mean;
-  vector<lower=0>[d] mu_sd;
-  // [kind, a, b] for the d sds within a component, then for each sigma; limits with BOUNDS.
-  array[d + 1 + (error == COMBINED_ERROR())] vector[3] sd_prior;
-  array[uses(options, BOUNDS()) * size(sd_prior)] vector[2] bounds;
-  
+  #include blocks/pk_data.stanpart
   // The weights, as in dp_mixture.stan.
-  int<lower=1> K;
   vector[3] alpha_prior;
   array[uses(options, ALPHA_BOUNDS())] vector[2] alpha_bounds;
   matrix[uses(options, STICK_SHAPES()) * (K - 1), 4] stick_shapes;
   array[uses(options, CENTRED())] int<lower=0> centred;
-  
-  // A guide to each subject's posterior. It changes how fast NUTS is, and not the model; with no
-  // bands, leave the rest out. A band is some of a subject's samples, of like concentration.
-  int<lower=0> n_bands;
-  matrix[(n_bands > 0) * N, d] anchor; // a likely (theta, covariate)
-  matrix[(n_bands > 0) * d, d] blur; // its typical posterior covariance
-  // Times square(sigma), the error variance of the band.
-  array[n_bands] matrix[N, size(sd_prior) - d] band_level;
-  // With J the slopes of the band's predictions at the anchor: the columns of J'J, then J' residual.
-  array[n_bands] matrix[N, (d - cols(covariate)) * (d - cols(covariate) + 1)] band_sums;
 }
 transformed data {
-  int P = d - cols(covariate);
-  real LKJ = 2;
-  array[size(earlier_doses(subject, time, dose_subject, dose_time)), 2] int pairs = earlier_doses(
-                                                                    subject, time, dose_subject,
-                                                                    dose_time);
-  int n_pairs = size(pairs);
-  array[n_pairs] int who = subject[pairs[ : , 1]];
-  vector[n_pairs] elapsed = time[pairs[ : , 1]] - dose_time[pairs[ : , 2]];
-  vector[n_pairs] since_end = elapsed;
-  vector[n_pairs] input = amount[pairs[ : , 2]];
-  if (route == INFUSION()) {
-    since_end = fmax(elapsed - duration[pairs[ : , 2]], 0);
-    input ./= duration[pairs[ : , 2]];
-  }
-  // The sparse matrix that adds up the pairs of each sample.
-  vector[n_pairs] ones = rep_vector(1, n_pairs);
-  array[n_pairs] int each_pair = linspaced_int_array(n_pairs, 1, n_pairs);
-  array[M + 1] int first_pair = rep_array(1, M + 1);
-  for (p in 1 : n_pairs) {
-    first_pair[pairs[p, 1] + 1] = p + 1;
-  }
-  
-  array[sum(censored)] int below = which(censored);
-  vector[M] is_measured = rep_vector(1, M);
-  is_measured[below] = rep_vector(0, size(below));
-  vector[M] response = error == LOGNORMAL_ERROR() ? log(y) : y;
-  
-  // Points are held less mu_mean, so that their units cost no digits.
-  matrix[P, d] first_columns = identity_matrix(d)[1 : P];
-  matrix[N, d] other_columns = append_col(rep_matrix(0, N, P), covariate) - rep_matrix(mu_mean', N);
-  matrix[rows(anchor), d] own_anchor = anchor - rep_matrix(mu_mean', rows(anchor));
-  matrix[rows(anchor), P] theta_anchor = anchor[ : , 1 : P];
-  
-  array[size(sd_prior)] vector[5] scale_prior;
-  for (j in 1 : size(sd_prior)) {
-    scale_prior[j] = positive_prior(sd_prior[j], bounds[j : (size(bounds) > 0) * j]);
-  }
+  #include blocks/pk_prepare.stanpart
   matrix[K - 1, 4] shapes = rows(stick_shapes) > 0 ? stick_shapes : dirichlet_process_sticks(K);
   int n_centred = sum(centred);
   array[alpha_prior[1] != FIXED()] vector[5] learned_alpha_prior;

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymix_stan import columns
+from pymix_stan import columns, frames
 from pymix_stan.pk.study import Doses, Schedule, Study, parameter_names
 from pymix_stan.priors import positive
 
@@ -223,4 +223,6 @@ def _covariates(events: _Table, names: list[Any], route: str) -> np.ndarray:
                 f"The covariate {name} takes only {n} values, and covariates are modelled as "
                 "continuous. Leave it out and compare membership() with it, or fit each group."
             )
+    if names and len(tied := frames.dependent_columns(result - result.mean(axis=0))):
+        raise ValueError(f"The covariates {[names[j] for j in tied]} are collinear. Drop one.")
     return result

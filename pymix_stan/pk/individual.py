@@ -1,4 +1,4 @@
-"""Quick fits of each subject's curve. They scale the default priors, and start and guide NUTS."""
+"""Quick fits of each subject's curve. They scale the priors, and start and guide the chains."""
 
 from dataclasses import dataclass
 
@@ -65,7 +65,7 @@ def pooled(study: Study, flip_flop: bool) -> np.ndarray:
     grid, preference = np.column_stack([np.zeros(len(slow)), slow]), np.ones(len(slow))
     if study.schedule.route == "oral":
         gap = np.repeat([0.5, 1.25, 2, 3, 4.5], len(slow))
-        rates = np.tile(slow, 5) + [0 * gap, gap]
+        rates = np.tile(slow, 5) + np.outer([0, 1], gap)
         grid = np.column_stack([0 * gap, *(rates[::-1] if flip_flop else rates)])
         # Where the samples say little of the faster rate, take an ordinary one.
         preference = 1 + 0.01 * (gap - 2) ** 2
@@ -114,7 +114,7 @@ def _unflipped(theta: np.ndarray, flip_flop: bool) -> np.ndarray:
 
 
 def guide(study: Study, error: str, found: Estimates) -> dict[str, object]:
-    """The data with which the Stan program standardises each subject's parameters."""
+    """The data with which the Stan programs approximate each subject's likelihood."""
     tangent = Tangent.at(study, error, found.theta, found.sigma)
     terms = variance_terms(error, tangent.level)
     bands = [np.ones(len(study.y), bool)]

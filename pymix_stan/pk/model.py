@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymix_stan.diagnostics import Diagnostics
 from pymix_stan.models import export
 from pymix_stan.models.mixture import warned
 from pymix_stan.models.programs.codes import prior_row
+from pymix_stan.models.samplers import Sampler
 from pymix_stan.models.sampling import Run, Stopwatch
 from pymix_stan.models.settings import BUDGET, Settings
-from pymix_stan.pk import events, individual, population, sampler
+from pymix_stan.pk import events, individual, population
 from pymix_stan.pk.fit import PKFit
 from pymix_stan.pk.program import PKProgram, sigma_names
+from pymix_stan.pk.sampler import begin
 from pymix_stan.pk.study import ERRORS, ROUTES, Study
 from pymix_stan.priors import HierarchicalPrecision, LogNormal, Normal, Prior, Specification
 from pymix_stan.threads import one_blas_thread
@@ -29,6 +32,7 @@ from pymix_stan.weights import (
     StickBreaking,
 )
 
+_SAMPLERS = ("auto", "nuts", "gibbs")
 _STICKS = (Dirichlet, SparseDirichlet, StickBreaking, DirichletProcess, PitmanYor)
 _RELATIVE_ERROR = LogNormal(np.log(0.15), 0.7)
 _BETWEEN_SUBJECTS = LogNormal(np.log(0.25), 0.7)
@@ -136,20 +140,17 @@ class PopulationPK(Specification):
         lloq : float, optional
             The limit of quantification. A lower ``DV`` is known only to be below it.
         seed, chains, draws, sampler, budget, progress
-            As in `Mixture.fit`. The sampler is always NUTS.
+            As in `Mixture.fit`. "auto" is the Gibbs sampler, which is the faster, and copes with
+            subjects whose cluster is in doubt.
         """
-        if sampler not in ("auto", "nuts"):
-            raise ValueError(f"PopulationPK needs sampler='nuts', not {sampler!r}.")
         settings = Settings.checked(seed, chains, draws, budget, progress)
         stopwatch = Stopwatch()
         with one_blas_thread():
             with stopwatch.running():
-                model, started = self._begin(table, covariates, lloq, settings)
-            study = started.program.study
+                model, study, started = self._begin(table, covariates, lloq, sampler, settings)
             run = Run(started.program.problem, started, settings, stopwatch)
             posterior, permutations, verdict, record = run.finish()
-        problems = list(map(_reworded, verdict.problems))
-        verdict = replace(verdict, problems=problems, notes=study.notes + verdict.notes)
+        verdict = _adapted(verdict, study)
         posterior = population.with_subjects(posterior, study)
         fit = PKFit(model, posterior, permutations, verdict, record, study)
         warned(fit)
@@ -163,13 +164,14 @@ class PopulationPK(Specification):
         covariates: Any = (),
         lloq: float | None = None,
         seed: int | None = None,
+        sampler: str = "nuts",
     ) -> Path:
         """Write the Stan file, its data and starting values, and return the file's path.
 
         Stan numbers the subjects from 1, in order of ``ID``.
         """
         settings = Settings.checked(seed, 4, None, BUDGET, False)
-        _, started = self._begin(table, covariates, lloq, settings)
+        *_, started = self._begin(table, covariates, lloq, sampler, settings)
         return export.write(Path(folder), *started.standalone())
 
     def priors(self) -> dict[str, Any]:
@@ -183,8 +185,10 @@ class PopulationPK(Specification):
         }
 
     def _begin(
-        self, table: Any, covariates: Any, lloq: Any, settings: Settings
-    ) -> tuple["PopulationPK", sampler.GuidedNuts]:
+        self, table: Any, covariates: Any, lloq: Any, sampler: str, settings: Settings
+    ) -> tuple["PopulationPK", Study, Sampler]:
+        if sampler not in _SAMPLERS:
+            raise ValueError(f"sampler must be one of {_SAMPLERS}, not {sampler!r}.")
         study = events.read(table, self.route, self.error, covariates, lloq)
         self._check(study)
         sigma = self.sigma or self._default_sigma(study)
@@ -206,8 +210,10 @@ class PopulationPK(Specification):
             partial(population.SubjectComponents, theta_labels=labels),
         )
         scales = [*model.sd.values(), *sigma]
-        program = PKProgram(problem, problem.rows, 1, study, self.error, self.flip_flop, scales)
-        return model, sampler.begin(program, found, settings.chains, settings.rng())
+        program = PKProgram(
+            problem, problem.rows, 1, study, self.error, self.flip_flop, scales, found
+        )
+        return model, study, begin(program, sampler, settings.chains, settings.rng())
 
     def _check(self, study: Study) -> None:
         if unknown := [x for x in (*(self.mu or ()), *(self.sd or ())) if x not in study.names]:
@@ -234,8 +240,13 @@ class _Lkj:
         return "LKJ(2)"
 
 
-def _reworded(problem: str) -> str:
-    """A problem without the remedies that this model lacks."""
-    for unusable in ("sampler='gibbs', ", " or another kernel", " or labels"):
-        problem = problem.replace(unusable, "")
-    return problem
+def _adapted(verdict: Diagnostics, study: Study) -> Diagnostics:
+    """The verdict on a mixture of points, as it applies to subjects."""
+    problems, notes = [], study.notes + verdict.notes
+    for problem in verdict.problems:
+        # Spare components are judged on shrunken estimates, which can hide a real subpopulation.
+        if problem.startswith("Components "):
+            notes.append(f"Judging by rough estimates of the subjects: c{problem[1:]}")
+        else:
+            problems.append(problem.replace(" or another kernel", "").replace(" or labels", ""))
+    return replace(verdict, problems=problems, notes=notes)

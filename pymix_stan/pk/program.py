@@ -1,7 +1,8 @@
-"""A study and its priors in the form that pk_mixture.stan reads."""
+"""A study and its priors in the form that pk_mixture.stan and pk_gibbs.stan read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -9,11 +10,12 @@ from pymix_stan.draws import Draws
 from pymix_stan.kernels import Parameters
 from pymix_stan.models.programs.base import Program, Values
 from pymix_stan.models.programs.codes import Data, Option, prior_row, unconstrain
+from pymix_stan.pk import individual
 from pymix_stan.pk.study import ERRORS, ROUTES, Study
 from pymix_stan.priors import Normal, Prior, Truncated
 
 _SHARPNESS = 4
-"""Of the softplus that keeps the oral rates in order; the Stan program has the same."""
+"""Of the softplus that keeps the oral rates in order; the Stan programs have the same."""
 
 
 def sigma_names(error: str) -> list[str]:
@@ -27,12 +29,18 @@ def sigmas(error: str, draws: Draws) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class PKProgram(Program):
-    """`scale_priors` are those of the sds within a component, then those of the error."""
+    """`scale_priors` are those of the sds within a component, then those of the error.
+
+    `found` guides the samplers, and leaves the posterior as it is.
+    """
 
     study: Study
     error: str
     flip_flop: bool
     scale_priors: list[Prior]
+    found: individual.Estimates
+
+    gibbs_name = "pk_gibbs"
 
     @property
     def nuts_name(self) -> str:
@@ -43,7 +51,7 @@ class PKProgram(Program):
         priors: tuple[Normal, ...] = self.problem.components.kernels[0].mu
         return np.array([p.mu for p in priors]), np.array([p.sigma for p in priors])
 
-    @property
+    @cached_property
     def kernel_data(self) -> Data:
         study, schedule, doses = self.study, self.study.schedule, self.study.schedule.doses
         data: Data = {"route": ROUTES.index(schedule.route) + 1}
@@ -63,11 +71,24 @@ class PKProgram(Program):
             data["censored"] = study.censored.astype(int)
         if any(isinstance(prior, Truncated) for prior in self.scale_priors):
             data["bounds"] = np.array([prior.support for prior in self.scale_priors])
-        return data
+        return data | individual.guide(study, self.error, self.found)
 
-    def nuts_data(self, centred: int) -> Data:
+    def with_kernel(self, data: Data, *more: int) -> Data:
         censoring = [Option.INTERVALS] if self.study.censored.any() else []
-        return self.with_kernel(self.weight_data() | {"centred": [centred]}, *censoring)
+        return super().with_kernel(data, *more, *censoring)
+
+    def guided_by(self, draws: Draws) -> Self:
+        """This program with its guide moved to the subjects' posterior means."""
+        theta = draws.common["theta"]
+        apart = (theta - theta.mean(axis=0)).reshape(-1, theta.shape[2])
+        sigma = np.median(sigmas(self.error, draws), axis=0)
+        found = individual.Estimates(theta.mean(axis=0), apart.T @ apart / len(apart), sigma)
+        return replace(self, found=found)
+
+    def kernel_start(self, states: Draws) -> Values:
+        raw = self.kernel_raw(states)
+        del raw["raw_theta"]
+        return raw | {"start_away": states.common["theta"] - self.found.theta}
 
     def kernel_raw(self, states: Draws) -> Values:
         (centre, scale), mu = self._mu_prior, states.parameters["mu"]
@@ -114,7 +135,9 @@ class PKProgram(Program):
         return max(float(np.max(np.abs(self._mu_prior[0]) / sd)), 1)
 
     def sweep_seconds(self) -> float:
-        return np.inf  # there is no Gibbs sampler
+        per_subject = 2.5e-7 * len(self.study.names) + 3e-8 * self.k
+        pairs = self.study.schedule.n_pairs
+        return 2e-5 + 5e-7 * self.k + 6e-8 * pairs + per_subject * len(self.study.subjects)
 
     def gradient_seconds(self) -> float:
         per_subject = 5e-8 * len(self.study.names) + 3e-8 * self.k

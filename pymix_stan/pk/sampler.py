@@ -1,7 +1,6 @@
-"""Start the chains from the individual fits, and run NUTS guided by them."""
+"""Start the chains from the individual fits, and run either sampler guided by them."""
 
 from dataclasses import replace
-from typing import Self
 
 import numpy as np
 
@@ -9,10 +8,8 @@ from pymix_stan import backend, starts
 from pymix_stan.draws import Draws
 from pymix_stan.models import starting
 from pymix_stan.models.programs.codes import Data
-from pymix_stan.models.samplers import WELL_FILLED, Sampler, by_chain, flattened
-from pymix_stan.pk import individual
-from pymix_stan.pk.individual import Estimates
-from pymix_stan.pk.program import PKProgram, sigma_names, sigmas
+from pymix_stan.models.samplers import WELL_FILLED, Gibbs, Sampler, by_chain, flattened
+from pymix_stan.pk.program import PKProgram, sigma_names
 
 _WINDOWS = (30, 70)
 _PASSING_CLUSTER = 8
@@ -20,11 +17,9 @@ _PASSING_CLUSTER = 8
 _DEEPEST_TREE = 8
 
 
-def begin(
-    program: PKProgram, found: Estimates, chains: int, rng: np.random.Generator
-) -> "GuidedNuts":
+def begin(program: PKProgram, sampler: str, chains: int, rng: np.random.Generator) -> Sampler:
     """Run EM on the individual fits, and spread the chains among its solutions."""
-    problem = program.problem
+    problem, found = program.problem, program.found
     weights, n_subjects = problem.weights, problem.observed.n_units
     search = starts.Search(problem.components, problem.sketch, rng)
     if weights.clusters_unknown:
@@ -38,8 +33,25 @@ def begin(
     cov = states.parameters["cov"] + np.pad(found.blur, (0, program.study.covariates.shape[1]))
     spread = np.exp(rng.normal(0, 1 / np.sqrt(n_subjects + 2), (len(found.sigma), chains)))
     common = dict(zip(sigma_names(program.error), found.sigma[:, None] * spread, strict=True))
+    common["theta"] = np.tile(found.theta, (chains, 1, 1))
     states = replace(states, parameters=states.parameters | {"cov": cov}, common=common)
-    return GuidedNuts(replace(program, k=k), states, rng, found)
+    return (GuidedNuts if sampler == "nuts" else GuidedGibbs)(replace(program, k=k), states, rng)
+
+
+class GuidedGibbs(Gibbs):
+    """The Gibbs sampler, whose guide follows the draws from one run to the next."""
+
+    program: PKProgram
+
+    def __init__(self, program: PKProgram, states: Draws, rng: np.random.Generator) -> None:
+        super().__init__(program, states, rng)
+        self.thin = 6 if program.problem.weights.clusters_unknown else 3
+
+    def run(self, n_draws: int) -> Draws:
+        draws = super().run(n_draws)
+        if n_draws >= _WINDOWS[0]:
+            self.program = self.program.guided_by(draws)
+        return draws
 
 
 class GuidedNuts(Sampler):
@@ -51,16 +63,13 @@ class GuidedNuts(Sampler):
     name = "nuts"
     program: PKProgram
 
-    def __init__(
-        self, program: PKProgram, states: Draws, rng: np.random.Generator, found: Estimates
-    ) -> None:
+    def __init__(self, program: PKProgram, states: Draws, rng: np.random.Generator) -> None:
         super().__init__(program, states, rng)
         self.centred = program.k
         if program.problem.weights.clusters_unknown:
             filled = states.weight * len(program.study.subjects) >= WELL_FILLED
             self.centred = int(np.cumprod(filled, axis=1).sum(axis=1).min())
             self.caution = 1
-        self._follow(found)
         raw = program.nuts_start(states, self.centred)
         raw["raw_theta"] = rng.normal(size=raw["raw_theta"].shape)
         self.position = {name: values for name, values in raw.items() if values.size}
@@ -69,40 +78,25 @@ class GuidedNuts(Sampler):
         self.windows: tuple[int, ...] = _WINDOWS
         self.gradients_per_step = 15.0
 
-    def _follow(self, found: Estimates) -> None:
-        program, self.found = self.program, found
-        self.data = program.nuts_data(self.centred)
-        self.data |= individual.guide(program.study, program.error, found)
-
-    def restarted(self, states: Draws) -> Self:
-        new = type(self)(replace(self.program, k=states.k), states, self.rng, self.found)
-        new.spent, new.thin, new.caution = self.spent, self.thin, self.caution
-        return new
-
     def seconds_per_step(self) -> float:
         return self.gradients_per_step * self.program.gradient_seconds()
 
     def standalone(self) -> tuple[str, Data, list[Data], str]:
-        method = f"adapt delta={self.adapt_delta} "
-        return self.program.nuts_name, self.data, by_chain(self.position), method
+        data, method = self.program.nuts_data(self.centred), f"adapt delta={self.adapt_delta} "
+        return self.program.nuts_name, data, by_chain(self.position), method
 
     def run(self, n_draws: int) -> Draws:
         for window in self.windows:
             draws = self._advance(20, window, 1)
             # raw_theta is about standard normal under any guide, so the chains need not be moved.
-            theta = draws.common["theta"]
-            apart = (theta - theta.mean(axis=0)).reshape(-1, theta.shape[2])
-            sigma = np.median(sigmas(self.program.error, draws), axis=0)
-            self._follow(Estimates(theta.mean(axis=0), apart.T @ apart / len(apart), sigma))
+            self.program = self.program.guided_by(draws)
         self.windows = ()
         return self._advance(50, n_draws, self.thin)
 
     def _advance(self, warmup: int, n_draws: int, thin: int) -> Draws:
         """Adapt the step size and draw; then learn the metric for next time from the draws."""
         values = backend.nuts(
-            self.program.nuts_name,
-            self.data,
-            by_chain(self.position),
+            *self.standalone()[:3],
             seed=self.next_seed(),
             warmup=warmup,
             draws=n_draws,
@@ -135,7 +129,7 @@ class GuidedNuts(Sampler):
         at = slice(first, first + self.position["raw_mu"].shape[1])
         sizes = np.full(self.states.log_weight.shape, _PASSING_CLUSTER)
         most = self.program.mu_scales(
-            self.states.parameters["cov"][:, 0] + self.data["blur"], sizes
+            self.states.parameters["cov"][:, 0] + self.program.kernel_data["blur"], sizes
         )
         metric[:, at] = np.minimum(metric[:, at], most**2)
         return metric
