@@ -26,7 +26,7 @@ def parse(formula: Any, *, response: bool) -> tuple[Any, Any]:
         raise ValueError(f"The formula {formula!r} cannot be read: {reason}") from error
     left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
     is_plain = all(isinstance(side, formulaic.SimpleFormula) for side in (left or right, right))
-    if (left is not None) != response or not is_plain or (response and len(left) != 1):
+    if (left is not None) != response or not is_plain or (left and len(left) != 1):
         raise ValueError(f"The formula must look like {example}, not {formula!r}.")
     return left, right
 

@@ -37,7 +37,7 @@ def new_rows(posterior: Posterior, x: Any, given: dict[str, Any]) -> Observation
 def check_possible(posterior: Posterior, observed: Observations) -> None:
     rows = observed.rows
     misses = rows.sum_by_unit(~posterior.problem.components.possible_rows(observed)) > 0
-    impossible = misses.all(axis=0)[rows.units]
+    impossible = np.all(misses, axis=0)[rows.units]
     observed.refuse(impossible, "has values that no component can give", "Leave those rows out.")
 
 

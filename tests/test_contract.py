@@ -20,11 +20,9 @@ from pymix_stan.models.programs.scalar import ScalarProgram
 from pymix_stan.models.samplers import Gibbs, Nuts
 from pymix_stan.weights.covariates import CovariateWeights
 
-# tests/tables holds the other kernels, and the weights that need them, to the same contract.
+# tests/tables holds the other kernels, and the weights that need them, to the contract.
 KERNELS = [name for name, kind in kernels.REGISTRY.items() if issubclass(kind, ScalarKernel)]
-WEIGHTS = [
-    name for name, kind in weights.REGISTRY.items() if not issubclass(kind, CovariateWeights)
-]
+WEIGHTS = [n for n, kind in weights.REGISTRY.items() if not issubclass(kind, CovariateWeights)]
 
 
 def scalar_likelihood(case, draws):

@@ -79,7 +79,8 @@ def fit_many(
 
     is_grouped = isinstance(datasets, pd.api.typing.SeriesGroupBy | pd.api.typing.DataFrameGroupBy)
     is_keyed = is_grouped or isinstance(datasets, Mapping | pd.DataFrame)
-    pairs = list(datasets if is_grouped else datasets.items() if is_keyed else enumerate(datasets))  # type: ignore[union-attr]
+    source: Any = datasets
+    pairs = list(source if is_grouped else source.items() if is_keyed else enumerate(source))
     results: dict[Hashable, Fit | FitFailure | None] = dict.fromkeys(key for key, _ in pairs)
     if len(results) < len(pairs):
         raise ValueError("datasets has more than one data set of one name. Rename them.")

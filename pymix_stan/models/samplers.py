@@ -20,6 +20,9 @@ WELL_FILLED = 20
 """A component with this many rows has its stick centred, and dense correlations in the metric."""
 
 _ADAPT_DELTAS = (0.8, 0.95, 0.99, 0.998)
+_BOLD_DELTA = 0.6
+"""For a near-normal posterior of a few dimensions, which three long steps then cross."""
+_FEW_DIMENSIONS = 6
 _WINDOWS = (60, 120, 250)
 
 
@@ -59,7 +62,7 @@ class Sampler(ABC):
 
     @property
     def adapt_delta(self) -> float:
-        return _ADAPT_DELTAS[self.caution]
+        return _BOLD_DELTA if self.caution < 0 else _ADAPT_DELTAS[self.caution]
 
     def take_smaller_steps(self) -> bool:
         """Respond to divergences, and say whether there was anything left to try."""
@@ -165,6 +168,7 @@ class Nuts(Sampler):
             self.position = np.array([peak.scatter(self.rng) for peak in chosen])
             self.metrics = [peak.covariance for peak in chosen]
             self.step_sizes, self.windows = [0.7] * len(chosen), ()
+            self.caution -= self.position.shape[1] <= _FEW_DIMENSIONS
         return not self.windows and peaks[-1].log_mass > peaks[0].log_mass - 0.1
 
     def seconds_per_step(self) -> float:

@@ -30,7 +30,7 @@ def truncation(
         high = np.quantile(alpha, 0.95)
     elif isinstance(prior, Prior):
         implied = n_clusters / np.log1p(n_units / n_clusters)
-        high = np.clip(prior.quantile(0.98), implied, 3 + 2 * implied)
+        high = np.clip(prior.quantile(0.94), implied, 3 + 2 * implied)
     else:
         high = prior
     a, b = (each[:, 0] + each[:, 1] * high for each in weights.stick_shapes(LONGEST_TRUNCATION))
@@ -121,7 +121,7 @@ def _coarsest(problem: Problem, states: Draws) -> Rows:
     if problem.weights.clusters_unknown and problem.observed.n_units < _FEW_ROWS:
         # Small clusters come and go that the starts do not show, and there is little to save.
         return problem.compressed
-    for bins in (problem.bins // 4, problem.bins // 2):
+    for bins in (problem.bins // 8, problem.bins // 4, problem.bins // 2):
         rows = compress.compress(problem.components, problem.compressed, bins)
         if (
             compress.error(problem.components, states, problem.compressed, rows)

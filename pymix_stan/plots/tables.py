@@ -62,7 +62,7 @@ def pairs(fit: "Fit", axes: Any) -> None:
             ax.set_visible(False)
             continue
         if i == j:
-            grid = pd.DataFrame({names[i]: np.linspace(*limits[i], 120)})
+            grid = pd.DataFrame({names[i]: np.linspace(limits[i, 0], limits[i, 1], 120)})
             band, seen = curves.marginal(coarse(fit), grid, 0.95), ~np.isnan(y[:, i])
             ax.hist(
                 y[seen, i], 25, weights=fit._observed.rows.count[seen], density=True, color=DATA
@@ -94,7 +94,8 @@ def contours(fit: "Fit", ax: Axes) -> None:
     grid = Rows.of(np.column_stack([across.ravel(), up.ravel()]))
     density = np.exp(predict.log_density(coarse(fit), grid)).reshape(across.shape)
     at, colours = _points(fit)
-    _scatter(ax, *fit._observed.rows.y[at].T, colours)
+    x, y = fit._observed.rows.y[at].T
+    _scatter(ax, x, y, colours)
     ax.contour(across, up, density, 8, colors=FIT, linewidths=0.7)
     ax.set(xlim=bounds[0], ylim=bounds[1])
     _label(ax, *fit._observed.codings["columns"])

@@ -87,7 +87,7 @@ class BivariateBetaComponents(TableComponents):
 
     def _inside(self, rows: Rows) -> np.ndarray:
         x = self.coordinates(rows)
-        return ((x > 0) & (x < 1)).all(axis=1)
+        return np.all((x > 0) & (x < 1), axis=1)
 
     def possible_rows(self, observed: Observations) -> np.ndarray:
         return self._inside(observed.rows)[None]
