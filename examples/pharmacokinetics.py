@@ -10,7 +10,7 @@ import pymix_stan as mx
 # subject gets 100 mg over one hour, and is sampled five times with 10% error.
 rng = np.random.default_rng(1)
 is_fast = np.repeat([False, True], 15)
-weight = rng.normal(70, 10, 30)
+weight = rng.normal(np.where(is_fast, 78, 62), 7)  # the fast metabolisers are heavier
 volume = 10 * np.exp(0.012 * (weight - 70) + rng.normal(0, 0.1, 30))
 elimination = np.where(is_fast, 0.9, 0.3) * rng.lognormal(0, 0.15, 30)
 hours = np.array([0.5, 1, 1.5, 2, 3])

@@ -117,7 +117,9 @@ generated quantities {
       array[N] int component = to_int(to_array_1d(unit_taken * linspaced_vector(K, 1, K) + 0.5));
       real pace = exp(uniform_rng(-0.7, 0.9));
       
-      if (sweep % 4 == 1) {
+      // The guide is poorest for absorption, whose likelihood flattens out as it quickens.
+      int walks = route == ORAL() || sweep % 4 == 1;
+      if (walks) {
         // A random walk of each subject, which does not rely on the guide's centre.
         matrix[N, P] step = normal_step(sums, precision, -sums[ : , P * P + 1 : ],
                                         pace * normals_rng(N * P))[ : , 1 : P];
@@ -131,9 +133,8 @@ generated quantities {
         #include blocks/pk_accept.stanpart
       }
       
-      // Shift each cluster together with its subjects: as the guide says, or by a random walk.
-      {
-        int guided = sweep % 4 != 3;
+      // Shift each cluster together with its subjects: by a random walk, then as the guide says.
+      for (guided in 1 - walks : 1) {
         matrix[K, P * P] held = unit_taken' * sums[ : , 1 : P * P];
         matrix[K, P] slope = unit_taken' * guide_gradient(sums, away)
                              - diag_post_multiply(centres[ : , 1 : P], mu_precision[1 : P]);

@@ -11,7 +11,7 @@ from pymix_stan import predict
 from pymix_stan.draws import Draws, normalise
 from pymix_stan.kernels import MultivariateComponents, Parameters
 from pymix_stan.kernels.multivariate import gaussian
-from pymix_stan.pk.population import normal_log_density
+from pymix_stan.pk.population import normal_log_density, subject_draws
 from pymix_stan.pk.program import sigmas
 from pymix_stan.pk.study import Study, error_sd, sample_log_lik
 from pymix_stan.posterior import Posterior
@@ -89,7 +89,7 @@ def integrated(posterior: Posterior, study: Study, error: str) -> tuple[Posterio
     standard, log_proposal = _standard_nodes(n)
     log_lik = -normalise(_covariate_terms(draws, study))
     effective = np.empty(len(study.subjects))
-    for i, theta in enumerate(problem.components.points[..., :n].swapaxes(0, 1)):  # type: ignore[attr-defined]
+    for i, theta in enumerate(subject_draws(posterior)[..., :n].swapaxes(0, 1)):
         # Importance sampling, from a heavy-tailed match to the subject's posterior over all draws.
         root = np.linalg.cholesky(np.cov(theta.T))
         nodes = theta.mean(axis=0) + standard @ root.T
@@ -101,6 +101,8 @@ def integrated(posterior: Posterior, study: Study, error: str) -> tuple[Posterio
         terms += np.log(np.diag(root)).sum() - log_proposal - np.log(_NODES)
         log_lik[:, i] += normalise(terms[..., None])[:, 0]
         effective[i] = np.quantile(1 / np.square(terms).sum(axis=1), 0.1)
+    unsampled = study.by_subject(np.ones(len(study.y))) == 0
+    log_lik[:, unsampled], effective[unsampled] = 0, np.inf
     # Fits can be compared when these agree.
     totals = study.by_subject(np.array([study.y, study.schedule.time, study.censored])).T
     observed = replace(problem.observed, rows=replace(problem.observed.rows, y=totals))

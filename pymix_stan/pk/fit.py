@@ -34,9 +34,7 @@ class PKFit(Fit):
 
     @property
     def _subject_draws(self) -> np.ndarray:
-        """Shaped (draw, subject, column)."""
-        components: Any = self._sampled.problem.components
-        return components.points
+        return population.subject_draws(self._sampled)
 
     def _own_parameters(self) -> tuple[list[str], np.ndarray]:
         names = [*self._study.parameters, CLEARANCE]

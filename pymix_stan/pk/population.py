@@ -112,6 +112,12 @@ def with_subjects(posterior: Posterior, study: Study) -> Posterior:
     )
 
 
+def subject_draws(posterior: Posterior) -> np.ndarray:
+    """The points that `with_subjects` put away, shaped (draw, subject, column)."""
+    components: Any = posterior.problem.components
+    return components.points
+
+
 def selector(study: Study, names: list[str]) -> np.ndarray:
     """The matrix that turns a subject's point into the named columns, log clearance among them."""
     identity = np.eye(len(study.names))

@@ -137,7 +137,7 @@ class PKProgram(Program):
     def sweep_seconds(self) -> float:
         per_subject = 2.5e-7 * len(self.study.names) + 3e-8 * self.k
         pairs = self.study.schedule.n_pairs
-        return 2e-5 + 5e-7 * self.k + 6e-8 * pairs + per_subject * len(self.study.subjects)
+        return 2e-5 + 5e-7 * self.k + 1e-7 * pairs + per_subject * len(self.study.subjects)
 
     def gradient_seconds(self) -> float:
         per_subject = 5e-8 * len(self.study.names) + 3e-8 * self.k

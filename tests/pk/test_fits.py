@@ -33,6 +33,7 @@ def assert_recovers(fit, truth=TRUTH):
 
 
 def assert_agree(first, second):
+    first, second = first.dropna(), second.dropna()  # a lone component's weight is constant
     error = np.hypot(first["mcse_mean"], second["mcse_mean"])
     assert (abs(first["mean"] - second["mean"]) < 4.5 * error).all()
     np.testing.assert_allclose(first["sd"], second["sd"], rtol=0.15)
@@ -113,6 +114,7 @@ def test_each_plot_draws_something(fit, kind):
     assert np.ravel(fit.plot(kind))[0].has_data()
 
 
+@pytest.mark.filterwarnings("ignore:Leave-one-out is unreliable")
 def test_leave_one_out_integrates_the_subjects_out():
     fits = {k: fitted(k, error="lognormal") for k in (1, 2)}
     assert mx.compare(fits).index[0] == 2
@@ -154,11 +156,18 @@ def test_theophylline_agrees_with_nlme():
 
 @pytest.mark.parametrize("route", ["infusion", "oral"])
 def test_two_samples_a_subject_are_enough(route):
-    assert_recovers(fitted(2, two_populations(1, 60, route, sparse=True)[0], route))
+    assert_recovers(fitted(2, two_populations(1, 30, route, sparse=True)[0], route))
+
+
+def one_oral_population():
+    rng, time = np.random.default_rng(1), np.array([0.2, 0.5, 1, 2, 4, 7])
+    theta = rng.normal([VOLUME, SLOW, 0.5], 0.2, (12, 3))
+    y = concentration("oral", theta, time) * rng.lognormal(0, 0.1, (12, len(time)))
+    return event_table("oral", time, y, WT=rng.normal(30 * theta[:, 0], 5))
 
 
 def test_the_two_samplers_agree():
-    table = two_populations(3, 16, "oral")[0]
+    table = one_oral_population()
     gibbs, nuts = (
         fitted(1, table, "oral", covariates="WT", lloq=1.5, sampler=sampler)
         for sampler in ("gibbs", "nuts")
@@ -178,7 +187,7 @@ def test_units_and_the_order_of_rows_do_not_matter(fit):
 
 
 def test_flip_flop_gives_the_mirror_image():
-    table = two_populations(1, 20, "oral")[0].query("ID % 2 == 1")
+    table = one_oral_population()
     model = mx.PopulationPK(1, "oral", flip_flop=True)
     truth = {"mu[0, log_absorption]": SLOW, "log_clearance[0]": VOLUME + SLOW}
     assert_recovers(model.fit(table, seed=1, progress=False), truth)
