@@ -16,6 +16,7 @@ PANEL = 1000
 MOST_SIMILAR = 10_000
 
 _PARTITION_DRAWS = 500
+_SURELY_HELD = 100
 _FAR_ROWS = 20
 _ROWS_PER_CLUSTER = 16
 
@@ -25,6 +26,8 @@ def count_by_draw(posterior: Posterior) -> np.ndarray:
     draws = posterior.draws
     if "n_clusters" in draws.stats:
         return draws.stats["n_clusters"].astype(int)
+    if draws.weight.min() * posterior.problem.observed.n_units > _SURELY_HELD:
+        return np.full(len(draws), draws.k)
     rng = np.random.default_rng(0)
     held = np.zeros(draws.log_weight.shape, bool)
     for chunk in posterior.problem.compressed.chunks(chunk_size(draws)):

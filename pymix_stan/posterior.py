@@ -13,6 +13,8 @@ from pymix_stan.rows import Rows
 from pymix_stan.weights import WeightPrior
 
 _MOST_SKETCHED = 2000
+_MOST_ROW_CELLS = 50_000_000
+_FEWEST_ROW_DRAWS = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,3 +50,19 @@ class Problem:
 class Posterior:
     problem: Problem
     draws: Draws
+
+    @cached_property
+    def row_draws(self) -> np.ndarray:
+        """The draws that results by row average over: all, unless the rows are very many.
+
+        Those pin the parameters down, so a few hundred draws leave little Monte Carlo error.
+        """
+        affordable = _MOST_ROW_CELLS // (len(self.problem.compressed) * self.draws.k)
+        n = min(len(self.draws), max(affordable, _FEWEST_ROW_DRAWS))
+        return np.linspace(0, len(self.draws) - 1, n).astype(int)
+
+    @cached_property
+    def for_rows(self) -> "Posterior":
+        if len(self.row_draws) == len(self.draws):
+            return self
+        return Posterior(self.problem, self.draws.take(self.row_draws))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymix_stan import interpolate
+from pymix_stan import interpolate, limits
 from pymix_stan.design import with_weight_covariates
 from pymix_stan.draws import Draws, chunk_size, log_terms, normalise, unit_log_lik
 from pymix_stan.kernels import Binomial, Poisson
@@ -71,6 +71,8 @@ def by_unit(
 
 
 def log_density(posterior: Posterior, rows: Rows) -> np.ndarray:
+    posterior = posterior.for_rows
+
     def evaluate(chunk: Rows) -> np.ndarray:
         by_draw = log_lik(posterior, chunk)[None]
         return normalise(by_draw).T - np.log(len(posterior.draws))
@@ -79,6 +81,11 @@ def log_density(posterior: Posterior, rows: Rows) -> np.ndarray:
 
 
 def density_draws(posterior: Posterior, rows: Rows) -> np.ndarray:
+    limits.check(
+        len(posterior.draws) * rows.n_units,
+        "draws times points",
+        "Pass fewer points at a time, or use density().",
+    )
     return np.exp(in_chunks(posterior.draws, rows, lambda chunk: log_lik(posterior, chunk).T)).T
 
 
@@ -93,12 +100,12 @@ def summarise(
     """The mean, lower and upper limit for each unit of what `evaluate` gives by draw and unit."""
     tails = tail_levels(prob)
 
-    def limits(chunk: Rows) -> np.ndarray:
+    def ends(chunk: Rows) -> np.ndarray:
         values = evaluate(chunk).T
         return np.column_stack([values.mean(axis=1), *np.quantile(values, tails, axis=1)])
 
     distinct, place = rows.merge()
-    return in_chunks(draws, distinct, limits)[place]
+    return in_chunks(draws, distinct, ends)[place]
 
 
 def cdf(posterior: Posterior, rows: Rows, prob: float) -> np.ndarray:
@@ -134,9 +141,11 @@ def shares(posterior: Posterior, rows: Rows, draws: Draws | None = None) -> np.n
 
 def membership(posterior: Posterior, rows: Rows, assigned: np.ndarray | None = None) -> np.ndarray:
     """Mean memberships of components, or of the clusters `assigned` to them in each draw."""
-    n_draws = len(posterior.draws)
     if assigned is not None:
-        merge = (assigned.reshape(-1, 1) == np.arange(assigned.max() + 1)) / n_draws
+        merge = 1.0 * (
+            assigned[posterior.row_draws].reshape(-1, 1) == np.arange(assigned.max() + 1)
+        )
+    posterior = posterior.for_rows
 
     def evaluate(chunk: Rows) -> np.ndarray:
         by_draw = shares(posterior, chunk)
@@ -162,8 +171,8 @@ def rates(posterior: Posterior, prob: float) -> np.ndarray:
     def evaluate(chunk: Rows) -> np.ndarray:
         mass = shares(posterior, chunk).reshape(len(values), -1).T / len(posterior.draws)
         reached = np.cumsum(mass[:, order], axis=1)
-        limits = [values[order][np.argmax(reached >= tail, axis=1)] for tail in tails]
-        return np.column_stack([mass @ values, *limits])
+        ends = [values[order][np.argmax(reached >= tail, axis=1)] for tail in tails]
+        return np.column_stack([mass @ values, *ends])
 
     return by_unit(posterior, posterior.problem.observed.rows, evaluate)
 

@@ -144,7 +144,7 @@ class Rows:
         """The distinct rows, and for each of this object's units its place among their units."""
         columns = [self.y, *(self.extras[name] for name in sorted(self.extras))]
         keys = [key for column in columns for key in column.reshape(len(self), -1).T]
-        order = np.argsort(self.y) if len(keys) == 1 else np.lexsort(keys[::-1])
+        order = np.argsort(keys[0]) if len(keys) == 1 else np.lexsort(keys[::-1])
         is_new = np.zeros(len(self), bool)
         is_new[0] = True
         for key in keys:

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymix_stan import predict, report
+from pymix_stan import limits, predict, report
 from pymix_stan.posterior import Posterior
 from pymix_stan.rows import Rows
 
 # For the pointwise score, Pareto k and the effective number of parameters. The smoothing of the
 # largest weights makes all three slightly rough, and k is only read against a threshold.
 _TOLERANCE = np.array([1e-5, 0.2, 1e-5])
+_MANY_ROWS = 5000
 _FEWEST_DRAWS = 100
 
 
@@ -23,6 +24,7 @@ def loo(posterior: Posterior) -> Any:
     from arviz_stats.base import array_stats
     from arviz_stats.utils import ELPDData
 
+    posterior = posterior.for_rows
     draws, observed = posterior.draws, posterior.problem.observed
     if len(draws) < _FEWEST_DRAWS:
         raise ValueError(
@@ -30,11 +32,21 @@ def loo(posterior: Posterior) -> Any:
             "Raise draws=, or leave it out."
         )
 
+    limits.check(3 * observed.n_units, "rows, counting repeats, times 3", "Use log_density().")
+    is_many = len(posterior.problem.compressed) > _MANY_ROWS
+
     def evaluate(rows: Rows) -> np.ndarray:
         log_lik = predict.log_lik(posterior, rows).T
         result = np.column_stack([log_lik[:, 0], np.zeros((len(log_lik), 2))])
         varies = np.isfinite(log_lik).all(axis=1)
         varies[varies] = np.ptp(log_lik[varies], axis=1) > 1e-12
+        if is_many:
+            # Smoothing does nothing to weights that all lie within a factor of e.
+            tame = varies & (np.ptp(log_lik, axis=1) < 1)
+            ratios = np.exp(log_lik[tame] - log_lik[tame, :1])
+            result[tame, 0] -= np.log(np.mean(1 / ratios, axis=1))
+            result[tame, 2] = np.log(ratios.mean(axis=1) * np.mean(1 / ratios, axis=1))
+            varies &= ~tame
         if varies.any():
             with warnings.catch_warnings(action="ignore"):
                 result[varies] = np.column_stack(array_stats.loo(log_lik[varies, None]))

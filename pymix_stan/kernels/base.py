@@ -90,6 +90,9 @@ class Components(ABC):
                 kernel = max(self.kernels, key=lambda each: len(fields(each)))
                 raise ValueError(f"{kernel!r} does not take {name}=. Leave it out.")
 
+    def check_size(self, k: int) -> None:  # noqa: B027
+        """Refuse `k` components whose parameters would be too many to hold."""
+
     def possible_rows(self, observed: Observations) -> np.ndarray:
         """Whether each kernel could have given each row, shaped (kernel, row)."""
         return np.ones((len(self.kernels), len(observed.rows)), bool)

@@ -2,10 +2,15 @@
 
 import numpy as np
 
+from pymix_stan import limits
 from pymix_stan.kernels import Components
 from pymix_stan.observations import Observations, clipped, outside
+from pymix_stan.posterior import Problem
 from pymix_stan.rows import UNKNOWN
 from pymix_stan.weights import RandomK, WeightPrior
+
+_USUAL_TRUNCATION = 20
+_MOST_COMPONENTS = 2000
 
 
 def check_model(components: Components, weights: WeightPrior) -> None:
@@ -69,3 +74,18 @@ def check_enough(weights: WeightPrior, observed: Observations) -> None:
             f"The model has {k} components but data has only {observed.n_units} {units}. "
             "Use fewer components, or DirichletProcess()."
         )
+
+
+def check_size(problem: Problem, n_draws: int) -> None:
+    """Refuse a fit whose draws, or whose likelihood terms, could not be held."""
+    k, rng = problem.weights.size or _USUAL_TRUNCATION, np.random.default_rng(0)
+    limits.check(k, "the number of components", "Use fewer.", _MOST_COMPONENTS)
+    one = problem.components.sample_prior(rng, 1, len(problem.components.kernels))[0]
+    width = 1 + sum(values[0, 0].size for values in one.values())
+    problem.components.check_size(k)
+    most = limits.MOST_SAMPLED_CELLS
+    limits.check(n_draws * k * width, "draws times parameters", "Lower draws= or chains=.", most)
+    rows = problem.compressed
+    cells = len(rows) * k + rows.y.size + rows.extras.get("x", rows.y).size
+    remedy = "Fit a sample of the rows, or round them so that equal rows merge."
+    limits.check(cells, "distinct rows times components and columns", remedy, most)

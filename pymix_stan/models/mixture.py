@@ -146,6 +146,7 @@ class Mixture(Specification):
         with one_blas_thread():
             with stopwatch.running():
                 problem = self._problem(data, observed, sampler)
+                checks.check_size(problem, settings.chains * (settings.draws or DRAWS))
                 started = starting.begin(problem, sampler, settings.chains, settings.rng())
             run = Run(problem, started, settings, stopwatch)
             return warned(Fit(self._filled(problem), *run.finish()))

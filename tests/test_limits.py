@@ -1,0 +1,59 @@
+"""Past a limit, a request is refused by name before it takes the memory."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import pymix_stan as mx
+
+SCRIPT = """
+import resource
+import numpy as np
+import pymix_stan as mx
+
+resource.setrlimit(resource.RLIMIT_DATA, (2 * 2**30,) * 2)
+y = np.random.default_rng(1).normal(size=(100_000, 2))
+drawn = mx.Mixture("normal", 2).sample_prior(y[:, 0])
+for request in (
+    lambda: mx.Mixture("normal", 2).fit(y[:, 0], draws=10**8),
+    lambda: mx.Mixture("normal", 50_000).fit(y[:, 0]),
+    lambda: mx.Mixture("multivariate_normal", 1000).fit(y),
+    lambda: drawn.density_draws(y[:, 0]),
+    drawn.similarity,
+):
+    try:
+        request()
+    except ValueError as error:
+        print(error)
+"""
+
+
+def test_refusals_fit_under_a_cap_on_memory():
+    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    causes = [
+        "Draws times parameters",
+        "number of components",
+        "Distinct rows",
+        "points",
+        "similarity",
+    ]
+    assert all(cause in line for cause, line in zip(causes, done.stdout.splitlines(), strict=True))
+
+
+@pytest.mark.filterwarnings("ignore::pymix_stan.ConvergenceWarning")
+def test_shortcuts_for_very_many_rows_change_nothing_that_matters(monkeypatch):
+    rng = np.random.default_rng(2)
+    y = rng.normal(size=(600, 2)) + 3 * rng.integers(2, size=(600, 1))
+    fit = mx.Mixture("multivariate_normal", 2).fit(y, seed=1, progress=False)
+    exact = fit.loo(), fit.membership()
+    monkeypatch.setattr(mx.scoring, "_MANY_ROWS", 0)
+    np.testing.assert_allclose(fit.loo().elpd_i, exact[0].elpd_i, atol=1e-3)
+    assert fit.loo().p == pytest.approx(exact[0].p, abs=0.01)
+    monkeypatch.setattr(mx.posterior, "_MOST_ROW_CELLS", 0)
+    thinned = fit.relabel("order")
+    assert len(thinned._posterior.for_rows.draws) == 400
+    # A membership's posterior sd is at most 0.1 here, and so its error about 0.005.
+    np.testing.assert_allclose(thinned.membership(), exact[1], atol=0.02)
