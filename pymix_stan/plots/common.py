@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from pymix_stan.posterior import Posterior
+from pymix_stan.weights.covariates import CovariateWeights
 
 if TYPE_CHECKING:
     from pymix_stan.fit import Fit
@@ -45,10 +46,10 @@ def similarity(fit: "Fit", ax: Axes) -> None:
 def clusters(fit: "Fit", ax: Axes) -> None:
     problem, rng = fit._posterior.problem, np.random.default_rng(0)
     n_units = problem.observed.n_units
-    if problem.weights.size is None:
+    if problem.weights.size is None and not isinstance(problem.weights, CovariateWeights):
         prior = problem.weights.prior_clusters(n_units).to_numpy()
     else:
-        weight = np.exp(problem.weights.sample(rng, 20_000)[0]) * (1 - 1e-12)
+        weight = np.exp(problem.weights.sample(rng, 20_000, fit._sampled.draws.k)[0]) * (1 - 1e-12)
         prior = np.bincount((rng.multinomial(n_units, weight) > 0).sum(axis=1))[1:] / len(weight)
     posterior = fit.n_clusters().to_numpy()
     most = max(len(posterior), np.searchsorted(np.cumsum(prior), 0.99) + 1)

@@ -53,6 +53,7 @@ def pairs(fit: "Fit", axes: Any) -> None:
     at, colours = _points(fit)
     mu, cov = (np.median(fit._described.parameters[name], axis=0) for name in ("mu", "cov"))
     cov = gaussian.as_matrices(mu, cov)
+    sizes = fit._described.weight.mean(axis=0) * fit._observed.n_units
     angle = np.linspace(0, 2 * np.pi, 100)
     circle = _RADIUS * np.array([np.cos(angle), np.sin(angle)])
     lows, highs = np.nanmin(y, axis=0), np.nanmax(y, axis=0)
@@ -74,7 +75,7 @@ def pairs(fit: "Fit", axes: Any) -> None:
             ax.set_yticks([])
         else:
             _scatter(ax, y[at, j], y[at, i], colours)
-            for k in range(len(mu)):
+            for k in np.flatnonzero(sizes >= 3):
                 spread, directions = np.linalg.eigh(cov[k][np.ix_([j, i], [j, i])])
                 outline = mu[k, [j, i], None] + directions * np.sqrt(np.abs(spread)) @ circle
                 ax.plot(*outline, color=colour(k), linewidth=1.2)
@@ -123,7 +124,7 @@ def profiles(fit: "Fit", ax: Axes) -> None:
 
 
 def lines(fit: "Fit", ax: Axes) -> None:
-    """The response against the covariate with most values, the others held typical."""
+    """The response against the covariate that moves it most, the others held typical."""
     observed, posterior = fit._observed, coarse(fit)
     components: Any = posterior.problem.components
     table = pd.concat([coding.table for coding in observed.codings.values()], axis=1)
@@ -131,13 +132,18 @@ def lines(fit: "Fit", ax: Axes) -> None:
     numeric = table.select_dtypes("number")
     if numeric.empty:
         raise ValueError("This plot needs a numeric covariate. Try plot('similarity').")
-    along = numeric.nunique().idxmax()
     typical = {
         name: numeric[name].median() if name in numeric else table[name].mode()[0] for name in table
     }
-    grid = pd.DataFrame(typical | {along: np.linspace(table[along].min(), table[along].max(), 120)})
     size = observed.rows.extras.get("size", np.ones(len(table)))
     given = {components.line.scalar.takes: 1} if "size" in observed.rows.extras else {}
+    grids = {
+        name: pd.DataFrame(typical | {name: np.linspace(column.min(), column.max(), 120)})
+        for name, column in numeric.items()
+    }
+    bands = {name: curves.regression(posterior, grid, given, 0.95) for name, grid in grids.items()}
+    along = max(bands, key=lambda name: np.ptp(bands[name]["mean"]))
+    grid, band = grids[along], bands[along]
     at, colours = _points(fit)
     _scatter(
         ax, table[along].to_numpy()[at], (observed.rows.y / np.maximum(size, 1e-300))[at], colours
@@ -154,7 +160,6 @@ def lines(fit: "Fit", ax: Axes) -> None:
         near = grid[along].between(reach.min(), reach.max()) if len(reach) else slice(None)
         label = f"{noun(fit)} {k}" if described.k <= MOST_IN_LEGEND else None
         ax.plot(grid[along][near], curve[near], "--", color=colour(k), linewidth=1.3, label=label)
-    band = curves.regression(posterior, grid, given, 0.95)
     ax.fill_between(
         grid[along], band["lower"], band["upper"], color=FIT, alpha=0.18, lw=0, label="95% band"
     )

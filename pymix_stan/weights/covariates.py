@@ -11,7 +11,6 @@ import scipy
 
 from pymix_stan import design
 from pymix_stan.weights.base import WeightPrior
-from pymix_stan.weights.processes import DirichletProcess
 
 
 class CovariateWeights(WeightPrior):
@@ -34,6 +33,12 @@ class CovariateWeights(WeightPrior):
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         scores = rng.normal(0, self.scale, (n_draws, self._checked_size(size), 1))
         return log_weights(self.link, scores)[..., 0], {}
+
+    def prior_clusters(self, n: int) -> pd.Series:
+        raise ValueError(
+            "Here the number of clusters depends on the covariates. Use "
+            "model.sample_prior(data).n_clusters()."
+        )
 
 
 def log_weights(link: str, scores: np.ndarray) -> np.ndarray:
@@ -91,18 +96,12 @@ class LogitWeights(CovariateWeights):
         # Not sticks at all; Dirichlet(1) is the nearest that they come, and only starts use it.
         return 1, 0, self.k - stick, 0
 
-    def prior_clusters(self, n: int) -> pd.Series:
-        raise ValueError(
-            "Under LogitWeights the number of clusters depends on the covariates. Use "
-            "model.sample_prior(data).n_clusters()."
-        )
-
 
 @dataclass(frozen=True, repr=False)
 class ProbitSticks(CovariateWeights):
     """Stick-breaking in which component k takes the share Phi(z @ gamma[k]) of what is left.
 
-    With no covariates but the intercept, this is ``DirichletProcess(alpha=1)``.
+    With ``scale=1`` and no covariates but the intercept, this is ``DirichletProcess(alpha=1)``.
 
     Parameters
     ----------
@@ -110,22 +109,25 @@ class ProbitSticks(CovariateWeights):
         Such as ``"~ time"``.
     truncation : int, optional
         The number of components held; by default the fit chooses.
+    scale : float
+        The prior root mean square that each term adds to a score. Raise it for sharper changes.
 
     Examples
     --------
     >>> ProbitSticks("~ time")
-    ProbitSticks(formula='~ time')
+    ProbitSticks(formula='~ time', scale=2)
     """
 
     formula: str
     truncation: int | None = None
+    scale: float = 2.0
 
     link: ClassVar = "probit"
-    scale: ClassVar[float] = 1.0  # type: ignore[misc]
     clusters_unknown = True
 
     def __post_init__(self) -> None:
         design.parse(self.formula, response=False)
+        self._check_positive("scale")
         if self.truncation is not None:
             self._check_whole("truncation")
 
@@ -137,8 +139,5 @@ class ProbitSticks(CovariateWeights):
         return True
 
     def _shapes(self, stick: np.ndarray) -> tuple[Any, Any, Any, Any]:
+        # Sticks with the same mean; only the first guess at a truncation uses them.
         return 1, 0, 1, 0
-
-    def prior_clusters(self, n: int) -> pd.Series:
-        """Among `n` rows with the mean covariates; rows that differ form more clusters."""
-        return DirichletProcess(1, self.truncation).prior_clusters(n)
