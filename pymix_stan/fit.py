@@ -39,7 +39,7 @@ class Sampling:
     repairs : list of str
         What the fit did to pass its diagnostics.
     cpu_seconds : float
-        The CPU time of preparing the rows, starts, warm-up and sampling.
+        The CPU time of preparing the rows, starts, warm-up and sampling, and of any compiling.
     """
 
     sampler: str

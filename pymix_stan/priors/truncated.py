@@ -24,6 +24,7 @@ class Truncated(Prior):
 
     Examples
     --------
+    >>> from pymix_stan.priors import Normal
     >>> Truncated(Normal(1, 2), low=0).support
     (0.0, inf)
     """

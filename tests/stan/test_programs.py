@@ -56,6 +56,23 @@ def test_dp_and_gibbs_examples_agree(outputs):
     assert_same_mean(nuts["alpha"], gibbs["alpha"], resolves=0.2)
 
 
+@pytest.mark.parametrize("shape", ["multivariate", "latent_class", "regression", "bivariate_beta"])
+def test_examples_for_tables_run_and_agree(shape, tmp_path):
+    def log_lik(name):
+        source = mx.stan_path(name).read_text()
+        return run_header(source, name, STAN, tmp_path)[0]["total_log_lik"].ravel()
+
+    gibbs = log_lik(f"{shape}_gibbs")
+    assert np.isfinite(gibbs).all()
+    assert gibbs.std() > 0
+    if shape != "bivariate_beta":
+        assert_same_mean(log_lik(f"{shape}_mixture"), gibbs, resolves=1.5)
+
+
+def test_every_program_has_example_data():
+    assert {p.stem for p in STAN.glob("*.stan")} == {p.stem for p in STAN.glob("data/*.json")}
+
+
 def test_batting_example_holds_the_data_set_and_is_ordered(outputs):
     assert example("batting_mixture")["hits"] == mx.datasets.batting().hits.tolist()
     assert (np.diff(outputs["batting_mixture"]["p"]) >= 0).all()
