@@ -195,7 +195,8 @@ def redundant_components(posterior: Posterior) -> list[str]:
     named = report.variables(problem, draws)
     own = {name: each for name, each in named.items() if "component" in each.coords}
     per_component = sum(1 for _ in report.scalars(own)) / draws.k
-    if log_lik.mean() > smaller - (per_component * (draws.k - 1) - 1) / 2 + per_component:
+    n_free = sum(1 for _ in report.scalars(named)) * (draws.k - 1) / draws.k - 1
+    if log_lik.mean() > smaller - n_free / 2 + per_component:
         return []
     empty = np.median(weight, axis=0) * problem.observed.n_units < 2
     what = "empty" if empty[vague].all() else "empty or duplicates of others"
