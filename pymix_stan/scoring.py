@@ -1,7 +1,8 @@
 """Leave-one-out cross-validation, and comparison of fits by it."""
 
-import sys
+import inspect
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,8 @@ _FEWEST_DRAWS = 100
 def loo(posterior: Posterior) -> Any:
     """ArviZ's result for leaving out one unit; a row with a count stands for that many rows."""
     import xarray as xr
+    from arviz_stats import utils
     from arviz_stats.base import array_stats
-    from arviz_stats.utils import ELPDData
 
     posterior = posterior.for_rows
     draws, observed = posterior.draws, posterior.problem.observed
@@ -63,8 +64,9 @@ def loo(posterior: Posterior) -> Any:
             stacklevel=3,
         )
     labels = np.repeat(report.axis(observed.unit_index), repeats)
-    return ELPDData(
-        kind="loo",
+    # Later versions of ArviZ have a class for each kind of result.
+    result = getattr(utils, "ELPDDataLOO", None) or partial(utils.ELPDData, kind="loo")
+    return result(
         elpd=float(elpd.sum()),
         se=float(np.sqrt(len(elpd) * elpd.var())),
         p=float(n_effective.sum()),
@@ -109,6 +111,7 @@ def check_comparable(posteriors: dict[str, Posterior]) -> None:
 def compare(results: dict[str, Any]) -> pd.DataFrame:
     import arviz_stats
 
-    # ArviZ 1 rounds this table unless told not to. Python 3.11 has only 0.8, with no such option.
-    unrounded: dict[str, Any] = {"round_to": "none"} if sys.version_info >= (3, 12) else {}
+    # Later versions of ArviZ round this table unless told not to.
+    rounds = "round_to" in inspect.signature(arviz_stats.compare).parameters
+    unrounded: dict[str, Any] = {"round_to": "none"} if rounds else {}
     return arviz_stats.compare(results, **unrounded)
