@@ -63,13 +63,14 @@ def loo(posterior: Posterior) -> Any:
             f"{good_k:.2f}): each sways the fit, as a cluster of one does. See `pareto_k`.",
             stacklevel=3,
         )
+    total, se, p, _ = array_stats.loo_summary(elpd, n_effective)
     labels = np.repeat(report.axis(observed.unit_index), repeats)
     # Later versions of ArviZ have a class for each kind of result.
     result = getattr(utils, "ELPDDataLOO", None) or partial(utils.ELPDData, kind="loo")
     return result(
-        elpd=float(elpd.sum()),
-        se=float(np.sqrt(len(elpd) * elpd.var())),
-        p=float(n_effective.sum()),
+        elpd=float(total),
+        se=float(se),
+        p=float(p),
         n_samples=len(draws),
         n_data_points=len(elpd),
         scale="log",
