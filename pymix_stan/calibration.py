@@ -18,7 +18,7 @@ import scipy
 
 from pymix_stan import kernels, predict, priors, weights
 from pymix_stan.draws import Draws, unit_log_lik
-from pymix_stan.models import starting
+from pymix_stan.models import grouped, latent, starting
 from pymix_stan.models.mixture import Mixture
 from pymix_stan.models.prior import prior_draws
 from pymix_stan.models.programs import program_for
@@ -97,7 +97,8 @@ def calibrate(
     truth : Mixture, optional
         Simulate from this model instead, to see whether a wrong prior would be noticed.
     **observed
-        ``trials``, ``exposure``, ``se``, ``subject`` or ``truncate``, as in `Mixture.fit`.
+        ``trials``, ``exposure``, ``se``, ``subject``, ``groups``, ``coords`` or ``truncate``, as
+        in `Mixture.fit`.
 
     Examples
     --------
@@ -131,6 +132,9 @@ class _GibbsWithMoves(Gibbs):
         return name, data | moves | {"n_warmup": _WARMUP}, inits, method
 
 
+_GIBBS = {None: _GibbsWithMoves, "groups": grouped.GroupedGibbs, "coords": latent.LatentGibbs}
+
+
 def _replicate(
     problem: Problem, source: Problem, k: int, sampler: str, rng: np.random.Generator
 ) -> dict[str, float]:
@@ -138,8 +142,9 @@ def _replicate(
     problem = replace(problem, observed=replace(problem.observed, rows=_rows(source, true, rng)))
     # The chain starts from a draw of its own, so one that stays put cannot pass.
     start = prior_draws(problem, k, 1, rng)
-    program = program_for(problem.components)(problem, problem.compressed, k)
-    chain = (_GibbsWithMoves if sampler == "gibbs" else Nuts)(program, start, rng)
+    program = program_for(problem.components)(problem, problem.compressed, start.k)
+    gibbs = _GIBBS[problem.weights.argument]
+    chain = (gibbs if sampler == "gibbs" else Nuts)(program, start, rng)
     chain.thin = _THIN[sampler]
     probes = _rows(problem, prior_draws(problem, k, 1, rng), rng).take_units(np.arange(_PROBES))
     drawn = _quantities(problem, chain.run(_DRAWS), probes)
@@ -164,10 +169,14 @@ def _quantities(problem: Problem, draws: Draws, probes: Rows) -> dict[str, np.nd
         **{f"log density at probe {i}": column for i, column in enumerate(at_probes.T)},
         "sum of squared weights": np.sum(weight**2, axis=1),
     }
-    for name, values in draws.parameters.items():
+    common = dict(draws.common)
+    if (chosen := common.pop("distribution", None)) is not None:
+        quantities["groups like the first"] = np.sum(chosen == chosen[:, :1], axis=1)
+    for name in sorted(draws.parameters.keys() - {"part", "lower_edge", "upper_edge"}):
+        values = draws.parameters[name]
         first = values.reshape(len(draws), draws.k, -1)[..., 0]
         quantities[f"weighted mean of {name}"] = np.nansum(weight * first, axis=1)
-    return quantities | {name: x.reshape(len(draws), -1)[:, 0] for name, x in draws.common.items()}
+    return quantities | {name: x.reshape(len(draws), -1)[:, 0] for name, x in common.items()}
 
 
 def _rank(actual: float, drawn: np.ndarray, rng: np.random.Generator) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymix_stan import frames, predict
+from pymix_stan import frames, predict, related
 from pymix_stan.design import with_weight_covariates
 from pymix_stan.draws import log_terms, log_weights, normalise
 from pymix_stan.kernels import MultivariateComponents, RegressionComponents
@@ -45,12 +45,30 @@ def regression(posterior: Posterior, data: Any, given: dict[str, Any], prob: flo
     return _band(posterior, points, prob, evaluate)
 
 
-def weights(posterior: Posterior, data: Any, assigned: np.ndarray | None) -> pd.DataFrame:
-    """Mean weights at new covariates: of components, or of the clusters `assigned` to them."""
-    coding = posterior.problem.observed.codings.get("z")
-    if coding is None:
+def _places(observed: Observations, data: Any) -> tuple[Rows, pd.Index]:
+    """Rows that hold only what the weights depend on, and their labels."""
+    codings = observed.codings
+    if (names := codings.get("groups")) is not None:
+        if data is not None:
+            raise ValueError("weights() gives a row for every group, so it takes no frame.")
+        return Rows.of(np.zeros(len(names)), group=np.arange(len(names))), names
+    if "sites" in codings:
+        table = pd.DataFrame(codings["sites"], columns=codings["coords"]) if data is None else data
+        points = related.coordinates(table, observed)
+        index = pd.MultiIndex.from_arrays(points.T, names=codings["coords"])
+        is_plain = index.nlevels == 1
+        return Rows.of(np.zeros(len(points)), coords=points), (
+            index.get_level_values(0) if is_plain else index
+        )
+    if "z" not in codings:
         raise ValueError("These weights do not depend on covariates; summary() has them.")
-    table, draws = frames.frame(data), posterior.draws
+    table = frames.frame(data)
+    return Rows.of(np.zeros(len(table)), z=codings["z"].matrix(table)), table.index
+
+
+def weights(posterior: Posterior, data: Any, assigned: np.ndarray | None) -> pd.DataFrame:
+    """Mean weights by group, site or covariates: of components, or of their `assigned` clusters."""
+    (rows, index), draws = _places(posterior.problem.observed, data), posterior.draws
     owner = (
         np.broadcast_to(np.arange(draws.k), (len(draws), draws.k)) if assigned is None else assigned
     )
@@ -59,10 +77,8 @@ def weights(posterior: Posterior, data: Any, assigned: np.ndarray | None) -> pd.
     def evaluate(rows: Rows) -> np.ndarray:
         return np.exp(log_weights(draws, rows)).reshape(len(merge), -1).T @ merge
 
-    values = predict.in_chunks(
-        draws, Rows.of(np.zeros(len(table)), z=coding.matrix(table)), evaluate
-    )
-    return pd.DataFrame(values, table.index, pd.RangeIndex(values.shape[1], name="component"))
+    values = predict.in_chunks(draws, rows, evaluate)
+    return pd.DataFrame(values, index, pd.RangeIndex(values.shape[1], name="component"))
 
 
 def _some_columns(posterior: Posterior, data: Any, target: Any = None) -> tuple[Observations, int]:

@@ -8,7 +8,7 @@ import numpy as np
 from pymix_stan import relabel
 from pymix_stan.kernels import Components, Parameters
 from pymix_stan.rows import UNKNOWN, Rows
-from pymix_stan.weights import covariates
+from pymix_stan.weights import covariates, groups, sites
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,12 +86,20 @@ def concatenate(pieces: list[Draws]) -> Draws:
 def log_weights(draws: Draws, rows: Rows) -> np.ndarray:
     """The log weights of each unit, shaped (draw, component, unit), or 1 if they are all alike.
 
-    Weights that depend on covariates have coefficients among the parameters, named by their link.
-    Starts have none yet, and `draws.log_weight` is the average over the training rows.
+    Weights that depend on covariates have coefficients among the parameters, named by their link,
+    and those of groups have parts. Starts have neither yet, and
+    `draws.log_weight` is the average over the training rows.
     """
     for link in ("logit", "probit"):
         if (coef := draws.parameters.get(f"{link}_coef")) is not None:
             return covariates.log_weights(link, coef @ rows.by_unit(rows.extras["z"]).T)
+    if "group" in rows.extras and "part" in draws.parameters:
+        group, place = np.unique(rows.extras["group"], return_inverse=True)
+        with np.errstate(divide="ignore"):
+            return np.log(groups.weights_of(draws.parameters, draws.common, group))[..., place]
+    if rows.extras.keys() & {"site", "coords"} and "lower_edge" in draws.parameters:
+        with np.errstate(divide="ignore"):
+            return np.log(sites.weights_at(draws.parameters, draws.common, rows.extras))
     return draws.log_weight[..., None]
 
 

@@ -9,7 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pymix_stan import clusters, curves, labelling, predict, printing, report, scoring, storage
+from pymix_stan import (
+    clusters,
+    contrasts,
+    curves,
+    labelling,
+    predict,
+    printing,
+    related,
+    report,
+    scoring,
+    storage,
+)
 from pymix_stan.diagnostics import Diagnostics
 from pymix_stan.draws import Draws
 from pymix_stan.observations import Observations
@@ -56,7 +67,9 @@ class Fit:
     """Posterior draws of a mixture, and what follows from them.
 
     Methods that take new points `x` also take the per-row arguments of `fit` that describe them,
-    such as ``trials=``, ``exposure=`` or ``se=``.
+    such as ``trials=``, ``exposure=`` or ``se=``. After a fit to groups, ``group=`` names the
+    group of all the points and ``groups=`` that of each; with neither, they are of a new group.
+    After a fit to sites, ``coords=`` places them; without it they are far from every site.
 
     Attributes
     ----------
@@ -188,10 +201,28 @@ class Fit:
         """The regression function, E[y | covariates], at each row of `frame`, with its band."""
         return curves.regression(self._posterior, frame, observed, prob)
 
-    def weights(self, frame: Any) -> pd.DataFrame:
-        """The mean weight of each component, or cluster, at the covariates in each row."""
+    def weights(self, frame: Any = None) -> pd.DataFrame:
+        """The mean weight of each component, or cluster, by group, site or row of `frame`."""
         assigned = self._clustering().assigned if self._by_cluster else None
         return curves.weights(self._posterior, frame, assigned)
+
+    def difference(
+        self,
+        x: Any,
+        first: Any,
+        second: Any,
+        prob: float = 0.95,
+        cdf: bool = False,
+        **observed: Any,
+    ) -> pd.DataFrame:
+        """The density, or `cdf`, of group `first` less that of `second`, with its band."""
+        points = self._points(x, observed)
+        band = contrasts.difference(self._posterior, points.rows, first, second, prob, cdf)
+        return predict.frame(band, points.unit_index)
+
+    def group_similarity(self) -> pd.DataFrame:
+        """Under `NestedDP`, the probability that each two groups have the same distribution."""
+        return contrasts.similarity(self._posterior)
 
     def marginal(self, frame: Any, prob: float = 0.95) -> pd.DataFrame:
         """The density of the columns that `frame` has, with the fit's others summed out."""
@@ -260,7 +291,13 @@ class Fit:
     def simulate(self, n: int, seed: int | None = None, **observed: Any) -> Any:
         """`n` new rows from the posterior predictive distribution: an array, or a DataFrame."""
         components, rng = self._sampled.problem.components, np.random.default_rng(seed)
-        like = components.template(whole(n, "n"), observed, self._observed, rng)
+        index = pd.RangeIndex(whole(n, "n"))
+
+        def blank(_: Any, given: dict[str, Any]) -> Observations:
+            rows = components.template(len(index), given, self._observed, rng)
+            return Observations(rows, index, index, "", None)
+
+        like = related.observe_new(blank, None, observed, self._observed).rows
         return components.as_data(
             predict.simulate(self._posterior, like, rng), like, self._observed
         )
@@ -288,7 +325,8 @@ class Fit:
         """Draw a picture, and return its Matplotlib axes.
 
         `kind` is "density", "membership", "similarity", "clusters" (prior against posterior),
-        "trace" (before and after relabelling) or "predictive".
+        "trace" (before and after relabelling) or "predictive"; for groups also "groups",
+        "weights" and, under `NestedDP`, "group_similarity"; for sites "map".
         """
         from pymix_stan import plots
 

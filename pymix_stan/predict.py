@@ -1,16 +1,17 @@
 """Densities, memberships and new data under the draws, worked out a few rows at a time."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pymix_stan import interpolate, limits
+from pymix_stan import interpolate, limits, related
 from pymix_stan.design import with_weight_covariates
-from pymix_stan.draws import Draws, chunk_size, log_terms, normalise, unit_log_lik
+from pymix_stan.draws import Draws, chunk_size, log_terms, log_weights, normalise, unit_log_lik
 from pymix_stan.kernels import Binomial, Poisson
-from pymix_stan.observations import Observations, by_name, clipped, outside
+from pymix_stan.observations import Observations, clipped, outside
 from pymix_stan.posterior import Posterior
 from pymix_stan.rows import Rows
 from pymix_stan.weights import covariates
@@ -26,7 +27,8 @@ def new_rows(posterior: Posterior, x: Any, given: dict[str, Any]) -> Observation
         given = {"trials": given.pop("at_bats"), **given}
     if "truncate" in given or "counts" in given:
         raise TypeError("truncate= and counts= belong to fit(); results are for one row each.")
-    observed = problem.components.observe(*by_name(x, given), problem.observed)
+    read = partial(problem.components.observe, like=problem.observed)
+    observed = related.observe_new(read, x, given, problem.observed)
     observed = with_weight_covariates(observed, x, problem.observed.codings.get("z"))
     if (label := observed.rows.unit_label) is not None:
         fault = f"has labels beyond the {posterior.draws.k} components"
@@ -190,7 +192,14 @@ def _unit_weights(draws: Draws, which: np.ndarray, rows: Rows) -> np.ndarray:
         if (coef := draws.parameters.get(f"{link}_coef")) is not None:
             scores = np.einsum("ukq,uq->uk", coef[which], rows.by_unit(rows.extras["z"]))
             return np.exp(covariates.log_weights(link, scores[..., None])[..., 0])
-    return draws.weight[which]
+    weight = draws.weight[which]
+    for name in rows.extras.keys() & {"group", "site", "coords"}:
+        keys = np.nan_to_num(rows.extras[name]).reshape(len(rows), -1)
+        _, firsts, place = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        for number, first in enumerate(firsts):
+            at = place.ravel() == number
+            weight[at] = np.exp(log_weights(draws, rows.take(np.array([first]))))[which[at], :, 0]
+    return weight
 
 
 def simulate(

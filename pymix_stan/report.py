@@ -10,9 +10,14 @@ from pymix_stan.draws import Draws
 from pymix_stan.kernels import Variable
 from pymix_stan.posterior import Problem
 from pymix_stan.predict import tail_levels
+from pymix_stan.priors import Prior
+from pymix_stan.weights import LatentSticks, groups
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_BY_PLACE = {"distribution", "range", "field", "sites", "left_out_mean", "left_out_sd"}
+"""Arrays over groups or sites, which get their labels below or are not reported."""
 
 
 def variables(problem: Problem, draws: Draws) -> dict[str, Variable]:
@@ -26,9 +31,34 @@ def variables(problem: Problem, draws: Draws) -> dict[str, Variable]:
         is_free = np.arange(draws.k)[:, None] > 0
         result["weight_coef"] = Variable(coef - coef[:, :1], by_component | terms, is_free)
     for name, values in draws.common.items():
+        if name in _BY_PLACE:
+            continue
         coords = {f"{name}_dim": np.arange(n) for n in values.shape[1:]}
         coords = coords and (problem.components.common_coords(name) or coords)
         result[name] = Variable(values, coords)
+    if isinstance(problem.weights, groups.GroupWeights):
+        result |= _of_groups(problem.weights, problem.observed.codings["groups"], draws)
+    if isinstance(problem.weights, LatentSticks):
+        by_coordinate = {"coordinate": list(map(str, problem.observed.codings["coords"]))}
+        is_learned = np.array([isinstance(each, Prior) for each in problem.weights.range])
+        result["range"] = Variable(draws.common["range"], by_coordinate, is_learned)
+        field = draws.common["field"]
+        result["field"] = Variable(field, {"site": np.arange(field.shape[1])}, False)
+    for name in sorted({"part", "stick_weight"} & draws.parameters.keys()):
+        result[name] = Variable(draws.parameters[name], by_component, False)
+    return result
+
+
+def _of_groups(weights: groups.GroupWeights, names: pd.Index, draws: Draws) -> dict[str, Variable]:
+    """What sets the groups' weights. Only what needs no relabelling goes in the summary."""
+    by_group, by_component = {"group": list(map(str, names))}, {"component": np.arange(draws.k)}
+    is_learned = isinstance(weights.group_prior, Prior)
+    result = {weights.group_name: Variable(draws.common[weights.group_name], {}, is_learned)}
+    if (weight := draws.parameters.get("group_weight")) is not None:
+        result["group_weight"] = Variable(weight[..., :-1], by_component | by_group, False)
+    if (chosen := draws.common.get("distribution")) is not None:
+        result["distribution"] = Variable(chosen[:, :-1], by_group, False)
+        result["n_distributions"] = Variable(groups.count_distinct(chosen[:, :-1]), {})
     return result
 
 
@@ -98,6 +128,9 @@ def tree(problem: Problem, draws: Draws, is_prior: bool) -> "xr.DataTree":
     posterior = {name: draws.by_chain(variable.values) for name, variable in named.items()}
     rows = problem.observed.rows
     observed = {"y": rows.y, **rows.extras}
+    for name in observed.keys() & {"group", "site"}:
+        # ArviZ would take a variable with the name of a dimension for its labels.
+        observed[f"{name}_number"] = observed.pop(name)
     if (rows.count != 1).any():
         observed["count"] = rows.count
     groups = {"posterior": posterior, "observed_data": observed}

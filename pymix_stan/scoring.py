@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from pymix_stan import limits, predict, report
+from pymix_stan.draws import normalise
 from pymix_stan.posterior import Posterior
 from pymix_stan.rows import Rows
+from pymix_stan.weights import sites
 
 # For the pointwise score, Pareto k and the effective number of parameters. The smoothing of the
 # largest weights makes all three slightly rough, and k is only read against a threshold.
@@ -37,7 +39,7 @@ def loo(posterior: Posterior) -> Any:
     is_many = len(posterior.problem.compressed) > _MANY_ROWS
 
     def evaluate(rows: Rows) -> np.ndarray:
-        log_lik = predict.log_lik(posterior, rows).T
+        log_lik = (_site_left_out if "site" in rows.extras else predict.log_lik)(posterior, rows).T
         result = np.column_stack([log_lik[:, 0], np.zeros((len(log_lik), 2))])
         varies = np.isfinite(log_lik).all(axis=1)
         varies[varies] = np.ptp(log_lik[varies], axis=1) > 1e-12
@@ -79,6 +81,22 @@ def loo(posterior: Posterior) -> Any:
         elpd_i=xr.DataArray(elpd, {"row": labels}, name="elpd_i"),
         pareto_k=xr.DataArray(pareto_k, {"row": labels}, name="pareto_k"),
     )
+
+
+def _site_left_out(posterior: Posterior, rows: Rows) -> np.ndarray:
+    """Each row's log density given the others at its site, with the field there summed out.
+
+    Given the field a row's component is certain, and no reweighting of draws could undo that.
+    """
+    draws, problem, site = posterior.draws, posterior.problem, rows.extras["site"]
+    mean, sd = (draws.common[name][:, site] for name in ("left_out_mean", "left_out_sd"))
+    beside = problem.rows.take(np.isin(problem.rows.extras["site"], site))
+    at_site = (beside.extras["site"][:, None] == site) * beside.count[:, None]
+    with np.errstate(divide="ignore"):
+        terms = np.log(sites.chances(draws.parameters, mean, sd))
+    terms += problem.components.log_density(draws.parameters, beside) @ at_site
+    others = terms - problem.components.log_density(draws.parameters, rows)
+    return normalise(terms) - normalise(others)
 
 
 def check_comparable(posteriors: dict[str, Posterior]) -> None:

@@ -7,7 +7,8 @@
 //
 // This is the model of dp_mixture.stan, and takes its data. STICK_SHAPES gives other sticks,
 // among them Dirichlet weights. With RANDOM_K the number of components has a prior, and the
-// weights are Dirichlet(alpha). Conjugate parameters are drawn exactly and others by slice steps.
+// weights are Dirichlet(alpha). With GROUPS they differ between groups of rows. Conjugate
+// parameters are drawn exactly and others by slice steps.
 //
 // The chain is a loop in `generated quantities` that starts from the initial values of
 // `parameters`, so one iteration of fixed_param holds all its draws.
@@ -34,6 +35,9 @@ functions {
   #include functions/tail_moves.stanfunctions
   #include functions/parameter_updates.stanfunctions
   #include functions/label_swaps.stanfunctions
+  #include functions/groups.stanfunctions
+  #include functions/scalar_evidence.stanfunctions
+  #include functions/regrouping.stanfunctions
 }
 data {
   int<lower=0> n_options;
@@ -52,6 +56,7 @@ data {
   int<lower=0> n_moves; // Metropolis moves per sweep, for large or overlapping clusters
   
   #include blocks/optional_data.stanpart
+  #include blocks/groups_data.stanpart
 }
 transformed data {
   #include blocks/prepare_kernels.stanpart
@@ -96,26 +101,31 @@ transformed data {
     is_own[j] = slot[1, j] > 0 && !is_shared[slot[1, j]];
   }
   int n_moments = n_free_moments(kernel[1], is_own);
-  int moves_pairs = n_moves > 0 && n_kernels == 1 && size(label) == 0 && n_free > 0;
-  int moves_tail = n_moves > 1 && K > 1 && rows(stick_shapes) == 0 && !random_k;
+  int moves_pairs = n_moves > 0 && n_kernels == 1 && size(label) + size(group) == 0 && n_free > 0;
+  int moves_tail = n_moves > 1 && K > 1 && rows(stick_shapes) + size(group) == 0 && !random_k;
   real usual_size = size(row_size) > 0 ? mean(row_size) : 1;
   array[n_kernels] matrix[4, N] stats_by_column;
   for (b in 1 : n_kernels) {
     stats_by_column[b] = stats[b]';
   }
+  #include blocks/groups_prepare.stanpart
+  int regroups = grouped_by == NESTED_DP() && has_evidence(slot[1], is_shared, rule, slot_prior);
 }
 parameters {
   vector[n_free] raw;
   vector[has_hierarchy] log_precision_rate;
   vector[learn_alpha] raw_alpha;
   vector[K] start_log_weight;
+  #include blocks/groups_parameters.stanpart
 }
 generated quantities {
   #include blocks/gibbs_results.stanpart
+  #include blocks/groups_results.stanpart
   array[n_draws] matrix[K, P] theta;
   vector[n_draws * has_hierarchy] precision_rate;
   {
     #include blocks/gibbs_start.stanpart
+    #include blocks/groups_start.stanpart
     matrix[K, P] atoms = fill_theta(raw, slot, slot_prior, fixed);
     real rate = exp(sum(log_precision_rate));
     for (sweep in 1 : n_warmup + n_draws * thin) {
@@ -143,7 +153,9 @@ generated quantities {
         log_weight += log(factor);
         odds = diag_post_multiply(odds, factor);
       }
+      #include blocks/groups_odds.stanpart
       #include blocks/gibbs_allocate.stanpart
+      #include blocks/groups_count.stanpart
       if (draw) {
         theta[draw] = atoms;
         if (has_hierarchy) {
@@ -174,18 +186,37 @@ generated quantities {
         }
         rate = exp(log_precision_rate_rng(log(rate), rate_prior, kernel_prior, members, precision));
       }
-      #include blocks/gibbs_labels.stanpart
-      atoms = atoms[source];
-      sums = sums[ : , source];
+      if (regroups) {
+        vector[P == 2 ? 7 : 3] atom_prior = evidence_prior(rule[slot[1, 1]], slot_prior[slot[1]],
+                                                           rate, centre[1]);
+        // Sums of squares cannot resolve components that are very much narrower than the data.
+        if (P == 1 || atom_prior[3] > 1e-10 * square(atom_prior[6])) {
+          array[J] matrix[4, part_size] group_sums = sums_by_group(stats_by_column[1], unit_taken,
+                                                                   group, chosen, part_size);
+          (chosen, atoms, group_taken) = regroup_rng(2, chosen, atoms, group_sums, 2, group_value,
+                                                     concentration, atom_prior);
+        }
+      }
+      if (J > 0) {
+        #include blocks/groups_weights.stanpart
+        atoms = atoms[moved];
+        sums[2] = sizes';
+      } else {
+        #include blocks/gibbs_labels.stanpart
+        atoms = atoms[source];
+        sums = sums[ : , source];
+      }
       atoms = update_theta_rng(0, atoms, active, slot, slot_prior, rule, is_shared, rate, sums,
                                taken, kernel, centre, stats, intervals, interval_flags);
       if (n_kernels > 1) {
         matrix[K, K] fit = log_prior_by_place(atoms, swap_class, slot, slot_prior, rate);
-        source = swap_pairs_rng(sizes, shapes, concentration, swap_class, fit);
+        array[K] int source = swap_pairs_rng(sizes, shapes, concentration, swap_class, fit);
         atoms = atoms[source];
         sizes = sizes[source];
       }
-      #include blocks/gibbs_weights.stanpart
+      if (J == 0) {
+        #include blocks/gibbs_weights.stanpart
+      }
     }
   }
 }

@@ -25,6 +25,9 @@ functions {
   #include functions/probit_sticks.stanfunctions
   #include functions/multivariate.stanfunctions
   #include functions/multivariate_updates.stanfunctions
+  #include functions/groups.stanfunctions
+  #include functions/multivariate_evidence.stanfunctions
+  #include functions/regrouping.stanfunctions
 }
 data {
   int<lower=0> n_options;
@@ -33,27 +36,33 @@ data {
   #include blocks/unit_data.stanpart
   #include blocks/gibbs_data.stanpart
   #include blocks/covariate_data.stanpart
+  #include blocks/groups_data.stanpart
 }
 transformed data {
   #include blocks/prepare_units.stanpart
   #include blocks/multivariate_prepare.stanpart
   matrix[cols(stats), N] stats_by_column = stats';
   #include blocks/gibbs_all_prepare.stanpart
+  #include blocks/groups_prepare.stanpart
+  int regroups = grouped_by == NESTED_DP() && covariance == FULL() && has_stats;
 }
 parameters {
   vector[K * D] raw_mu;
   vector[n_whiteners * n_packed] raw_whitener;
   vector[D * has_hierarchy] log_rate; // of the standardised columns
   #include blocks/gibbs_parameters.stanpart
+  #include blocks/groups_parameters.stanpart
 }
 generated quantities {
   #include blocks/gibbs_results.stanpart
+  #include blocks/groups_results.stanpart
   array[n_draws] matrix[K, Q] weight_coef;
   array[n_draws] matrix[K, D] mu;
   array[n_draws, n_whiteners] vector[n_packed] cov_cholesky;
   array[n_draws * has_hierarchy] vector[D] precision_rate;
   {
     #include blocks/gibbs_all_start.stanpart
+    #include blocks/groups_start.stanpart
     matrix[K, D] centres = to_matrix(raw_mu, K, D, 0);
     array[n_whiteners] matrix[D, width] whitener = fill_whiteners(raw_whitener, n_whiteners, D,
                                                                   width);
@@ -77,7 +86,12 @@ generated quantities {
                                  : residual_log_densities(standard, seen, in_order, starts,
                                      centres[1 : active], whitener[1 : in_use])
                                    + rep_matrix(offsets, N);
-      #include blocks/gibbs_terms.stanpart
+      #include blocks/gibbs_unit_terms.stanpart
+      #include blocks/gibbs_odds.stanpart
+      #include blocks/groups_odds.stanpart
+      #include blocks/gibbs_allocate.stanpart
+      #include blocks/groups_count.stanpart
+      #include blocks/gibbs_unit_results.stanpart
       if (draw) {
         total_log_lik[draw] += log_jacobian;
         mu[draw] = rep_matrix(mu_mean', K) + diag_post_multiply(centres, mu_sd);
@@ -132,10 +146,33 @@ generated quantities {
         rate[j] = any_gamma_rng(shape) / (rate_prior[j, 2] * square(mu_sd[j]) + total_precision[j])
                   + 1e-100;
       }
-      #include blocks/gibbs_all_weights.stanpart
-      centres = centres[moved];
+      // Sums of squares cannot resolve components that are very much narrower than the data.
+      if (regroups && min(rate) > 1e-10) {
+        matrix[K, D + D * D] atoms;
+        for (k in 1 : K) {
+          atoms[k] = append_col(centres[k], to_row_vector(whitener[k]));
+        }
+        array[J] matrix[n_stats, part_size] group_sums = sums_by_group(stats_by_column, unit_taken,
+                                                                    group, chosen, part_size);
+        vector[1 + 2 * D] atom_prior = append_row(df, append_row(rate, rounding));
+        (chosen, atoms, group_taken) = regroup_rng(2, chosen, atoms, group_sums, 1, group_value,
+                                                   concentration, atom_prior);
+        centres = atoms[ : , 1 : D];
+        for (k in 1 : K) {
+          whitener[k] = to_matrix(atoms[k, D + 1 : ], D, D);
+        }
+      }
+      array[K] int old_label;
+      if (J > 0) {
+        #include blocks/groups_weights.stanpart
+        old_label = moved;
+      } else {
+        #include blocks/gibbs_all_weights.stanpart
+        old_label = moved;
+      }
+      centres = centres[old_label];
       if (size(kept) == 0) {
-        whitener = whitener[moved];
+        whitener = whitener[old_label];
       }
       for (k in 1 : active) {
         if (sizes[k] > 0) {

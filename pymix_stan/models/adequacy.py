@@ -27,6 +27,9 @@ def spiked_step(posterior: Posterior) -> float:
     components, rows = posterior.problem.components, posterior.problem.rows
     if not isinstance(components, ScalarComponents) or components.is_mass(rows).all():
         return 0.0
+    if "site" in rows.extras:
+        # LatentSticks takes no intervals, so only the prior's floor under sigma guards its ties.
+        return 0.0
     exact = rows.without("subject", "label").take(~components.is_mass(rows))
     values = Rows(exact.y, exact.count).distinct()
     step, largest_tie = resolution(values.y, values.count)

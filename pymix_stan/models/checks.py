@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from pymix_stan import limits
-from pymix_stan.kernels import Components
+from pymix_stan import limits, priors
+from pymix_stan.kernels import Components, MultivariateComponents, Normal, ScalarComponents
 from pymix_stan.observations import Observations, clipped, outside
 from pymix_stan.posterior import Problem
 from pymix_stan.rows import UNKNOWN
-from pymix_stan.weights import RandomK, WeightPrior
+from pymix_stan.weights import LatentSticks, RandomK, WeightPrior
 
 _USUAL_TRUNCATION = 20
 _MOST_COMPONENTS = 2000
@@ -19,6 +19,19 @@ def check_model(components: Components, weights: WeightPrior) -> None:
         raise ValueError(
             f"A list of {len(kernels)} kernels needs weights with exactly that many components, "
             f"not {weights!r}. Leave the weights out, or give one kernel for all components."
+        )
+    if isinstance(weights, LatentSticks):
+        kernel = kernels[0]
+        is_normal = isinstance(kernel, Normal) and isinstance(kernel.mu, priors.Normal | None)
+        if not is_normal or "mu" in kernel.shared:
+            raise ValueError(
+                "LatentSticks orders its components by their means. It needs a Normal kernel "
+                f"whose mu is left out or has a Normal prior, not {kernel!r}."
+            )
+    if weights.argument and not isinstance(components, ScalarComponents | MultivariateComponents):
+        raise ValueError(
+            f"{type(weights).__name__} takes a kernel for one column, or MultivariateNormal, not "
+            f"{type(kernels[0]).__name__}."
         )
     components.check_model(weights.size)
 
@@ -62,7 +75,7 @@ def check_enough(weights: WeightPrior, observed: Observations) -> None:
     distinct = observed.distinct
     if distinct.count.sum() < 2:
         raise ValueError("data has only one row, and a mixture needs at least two. Pass more rows.")
-    if len(distinct.without("label", "subject", "se").distinct()) == 1:
+    if len(distinct.without("label", "subject", "se", "group", "site").distinct()) == 1:
         raise ValueError(
             f"data has all values equal ({distinct.y[0]}), so there is nothing to tell "
             "components apart by. Check that this is the column you meant."

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pymix_stan import design, frames, kernels
+from pymix_stan import design, frames, kernels, related
 from pymix_stan.diagnostics import ConvergenceWarning, Diagnostics
 from pymix_stan.draws import Draws
 from pymix_stan.fit import Fit, Sampling
@@ -134,7 +134,8 @@ class Mixture(Specification):
             Whether to show a progress bar.
         **observed
             How the data were observed: ``counts``, ``trials``, ``exposure``, ``se``, ``labels``,
-            ``subject`` (each one value per row) and ``truncate=(low, high)``.
+            ``subject``, ``groups``, ``coords`` (each one value per row)
+            and ``truncate=(low, high)``.
 
         Warns
         -----
@@ -198,7 +199,7 @@ class Mixture(Specification):
         if sampler is not None:
             checks.check_enough(self.weights, observed)
         components = self.components.with_defaults(observed)
-        problem = Problem(components, self.weights, observed)
+        problem = Problem(components, self.weights.with_defaults(observed), observed)
         reasons = [
             starting.refusal(problem, name)
             for name in ("nuts", "gibbs")
@@ -212,9 +213,9 @@ class Mixture(Specification):
         return problem
 
     def _observe(self, data: Any, given: dict[str, Any]) -> Observations:
-        own, given = by_name(data, given)
         if not isinstance(self.weights, CovariateWeights):
-            return self.components.observe(own, given)
+            return related.observe(self.components.observe, data, given, self.weights.argument)
+        own, given = by_name(data, given)
         coding = design.Design.of(self.weights.formula, frames.frame(data), response=False)
         if isinstance(self.components, TableComponents):
             own = frames.frame(own).drop(columns=list(coding.training), errors="ignore")
@@ -231,7 +232,8 @@ class Mixture(Specification):
 
     def _filled(self, problem: Problem) -> "Mixture":
         filled = problem.components.kernels
-        return replace(self, kernel=filled if isinstance(self.kernel, tuple) else filled[0])
+        kernel = filled if isinstance(self.kernel, tuple) else filled[0]
+        return replace(self, kernel=kernel, weights=problem.weights)
 
     def priors(self) -> dict[str, Any]:
         """The prior or fixed value of each unknown, by name."""
@@ -248,6 +250,8 @@ def prior_fit(
     model: Any, problem: Problem, draws: Draws, settings: Settings, rng: np.random.Generator
 ) -> Fit:
     held = rng.multinomial(problem.observed.n_units, draws.weight * (1 - 1e-12)) > 0
-    posterior = Posterior(problem, replace(draws, stats={"n_clusters": held.sum(axis=1)}))
+    posterior = Posterior(
+        problem, replace(draws, stats={"n_clusters": held.sum(axis=1)} | draws.stats)
+    )
     verdict = Diagnostics([], ["These are independent draws from the prior."], 1.0, len(draws), 0)
     return Fit(model, posterior, None, verdict, Sampling("prior", settings.seed))

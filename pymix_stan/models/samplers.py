@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from pymix_stan import backend
+from pymix_stan import backend, starts
 from pymix_stan.draws import Draws
 from pymix_stan.models import metric
 from pymix_stan.models.programs import Program
@@ -59,6 +59,12 @@ class Sampler(ABC):
         type(self).__init__(new, replace(self.program, k=states.k), states, self.rng)
         new.spent, new.thin, new.caution = self.spent, self.thin, self.caution
         return new
+
+    def lengthened(self, states: Draws, k: int) -> Self:
+        """This sampler with its chains moved to `states`, and a truncation of `k`."""
+        problem = self.program.problem
+        n_units = problem.observed.n_units
+        return self.restarted(starts.completed(problem.components, states, k, n_units, self.rng))
 
     @property
     def adapt_delta(self) -> float:
@@ -115,10 +121,13 @@ class Gibbs(Sampler):
             for name, values in run.values.items()
             if name not in inits[0] and not name.endswith("__")
         }
-        draws = self.program.read(flattened(made), len(inits))
+        draws = self.read(flattened(made), len(inits))
         self.states = draws.last()
         self.spent += len(inits) * (n_draws + 100) * self.thin * self.seconds_per_step()
         return draws
+
+    def read(self, values: dict[str, np.ndarray], chains: int) -> Draws:
+        return self.program.read(values, chains)
 
 
 class Nuts(Sampler):

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pymix_stan import compress, diagnostics, labelling, starts
+from pymix_stan import compress, diagnostics, labelling
 from pymix_stan.diagnostics import Diagnostics, Mixing
 from pymix_stan.draws import Draws, concatenate
 from pymix_stan.fit import Sampling
-from pymix_stan.models import adequacy, starting
+from pymix_stan.models import adequacy, grouped, starting
 from pymix_stan.models.samplers import Sampler
 from pymix_stan.models.settings import DRAWS, Settings
 from pymix_stan.posterior import Posterior, Problem
@@ -152,11 +152,17 @@ class Run:
             donors = self.sampler.rng.choice(good, len(last))
             self.sampler = self.sampler.restarted(draws.take(np.where(negligible, donors, last)))
             return f"restarted {negligible.sum()} chains that sat in a negligible mode"
-        may_grow = problem.weights.size is None and self.sampler.spent < self.settings.budget
-        if may_grow and (k := self._truncation_needed(posterior)) > states.k:
-            n_units, rng = problem.observed.n_units, self.sampler.rng
-            states = starts.completed(problem.components, states, k, n_units, rng)
+        return self._grow(posterior, states) if self.sampler.spent < self.settings.budget else ""
+
+    def _grow(self, posterior: Posterior, states: Draws) -> str:
+        """Hold more components, if the draws need them. Returns what was done."""
+        problem, rng, sticks = self.problem, self.sampler.rng, grouped.tightest_part(posterior)
+        if more := grouped.parts_lacking(posterior.draws):
+            states = grouped.resized(problem, states, rng, more_parts=more)
             self.sampler = self.sampler.restarted(states)
+            return f"made room for {more} more distributions"
+        if problem.weights.size is None and (k := self._truncation_needed(sticks)) > sticks.draws.k:
+            self.sampler = self.sampler.lengthened(states, k)
             return f"raised the truncation to {k}"
         return ""
 
@@ -201,14 +207,17 @@ class Run:
         else:
             remedy = "Raise draws=, or leave it out to sample until the diagnostics pass."
         problems = diagnostics.mixing_problems(mixing, remedy, len(posterior.draws))
-        weights, k = self.problem.weights, posterior.draws.k
-        if hasattr(weights, "truncation") and diagnostics.is_cut_short(posterior):
-            advice = f"Use truncation={self._truncation_needed(posterior)}, or leave it to the fit."
+        if grouped.parts_lacking(posterior.draws):
+            problems.append("The groups need more distributions than the fit held. Raise budget=.")
+        sticks = grouped.tightest_part(posterior)
+        weights, k = self.problem.weights, sticks.draws.k
+        if hasattr(weights, "truncation") and diagnostics.is_cut_short(sticks):
+            advice = f"Use truncation={self._truncation_needed(sticks)}, or leave it to the fit."
             if weights.size is None:
                 advice = "Raise budget=, or lower the discount or the concentration."
             problems.append(
                 f"The truncation at {k} components is too small: the last stick holds "
-                f"{posterior.draws.weight[:, -1].mean():.2g} of the weight. {advice}"
+                f"{sticks.draws.weight[:, -1].mean():.2g} of the weight. {advice}"
             )
         if self.compression_error > compress.TOLERANCE:
             problems.append(

@@ -1,15 +1,19 @@
 """Choose the sampler, the truncation and where each chain starts."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pymix_stan import compress, diagnostics, starts
 from pymix_stan.draws import Draws
+from pymix_stan.models import grouped, latent
 from pymix_stan.models.programs import Program, program_for
 from pymix_stan.models.samplers import WELL_FILLED, Gibbs, Nuts, Sampler
 from pymix_stan.posterior import Problem
 from pymix_stan.priors import Prior
 from pymix_stan.rows import UNKNOWN, Rows
-from pymix_stan.weights import RandomK, WeightPrior
+from pymix_stan.weights import LatentSticks, RandomK, WeightPrior
+from pymix_stan.weights.groups import GroupWeights
 
 LONGEST_TRUNCATION = 1000
 
@@ -54,6 +58,8 @@ def refusal(problem: Problem, sampler: str) -> str:
     """Why this sampler cannot serve the problem, or nothing if it can."""
     if sampler == "nuts" and isinstance(problem.weights, RandomK):
         return "NUTS cannot change the number of components as RandomK does"
+    if sampler == "nuts" and problem.weights.argument:
+        return f"{type(problem.weights).__name__} has only a Gibbs sampler"
     if sampler == "nuts" and not program_for(problem.components).has_nuts:
         return f"{type(problem.components.kernels[0]).__name__} has only a Gibbs sampler"
     if sampler == "gibbs" and problem.observed.truncate and problem.rows.subject is not None:
@@ -89,12 +95,21 @@ def begin(
     Given `rows`, the sampler is only to be exported with them, and nothing is compiled.
     """
     weights, n_units = problem.weights, problem.observed.n_units
-    search = starts.Search(problem.components, problem.sketch, rng)
+    search = starts.Search(problem.components, _pooled(problem).sketch, rng)
     if weights.clusters_unknown:
         found = search.growing(weights.size or LONGEST_TRUNCATION)
     else:
         found = search.fixed(weights.size or 1)
+    if isinstance(weights, GroupWeights):
+        states = grouped.spread(problem, search.dispersed(found, chains), rng)
+        rows = rows or _coarsest(problem, states)
+        program = program_for(problem.components)(problem, rows, states.k)
+        return grouped.GroupedGibbs(program, states, rng)
     k = weights.size or truncation(weights, n_units, found.draws.k, None)
+    if isinstance(weights, LatentSticks):
+        states = latent.spread(problem, search.dispersed(found, chains), k, rng)
+        program = program_for(problem.components)(problem, rows or problem.rows, k)
+        return latent.LatentGibbs(program, states, rng)
 
     def prepared(states: Draws) -> Draws:
         return starts.completed(
@@ -114,6 +129,14 @@ def begin(
         if sampler == "auto" and not is_simple and _gibbs_is_affordable(program):
             return Gibbs(program, states, rng)
     return nuts
+
+
+def _pooled(problem: Problem) -> Problem:
+    """The problem with all its rows as one sample."""
+    if not problem.weights.argument:
+        return problem
+    observed = problem.observed
+    return replace(problem, observed=replace(observed, rows=observed.rows.without("group", "site")))
 
 
 def _coarsest(problem: Problem, states: Draws) -> Rows:

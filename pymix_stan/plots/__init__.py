@@ -7,7 +7,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from pymix_stan import kernels
-from pymix_stan.plots import common, scalar, tables
+from pymix_stan.plots import common, related, scalar, tables
+from pymix_stan.weights import NestedDP
 
 if TYPE_CHECKING:
     from pymix_stan.fit import Fit
@@ -34,7 +35,8 @@ _OWN: dict[type[kernels.Components], dict[str, Picture]] = {
 
 
 def draw(fit: "Fit", kind: str | None, ax: Any) -> Any:
-    pictures = _OWN[type(fit._sampled.problem.components)] | _COMMON
+    own = _OWN[type(fit._sampled.problem.components)]
+    pictures = _of_related(fit) | own | _COMMON
     kind = kind or next(iter(pictures))
     if kind not in pictures:
         raise ValueError(f"There is no plot {kind!r} for this fit. Choose from {list(pictures)}.")
@@ -46,9 +48,23 @@ def draw(fit: "Fit", kind: str | None, ax: Any) -> Any:
     return ax
 
 
+def _of_related(fit: "Fit") -> dict[str, Picture]:
+    problem = fit._sampled.problem
+    if problem.weights.argument != "groups":
+        return {"map": related.levels} if problem.weights.argument else {}
+    pictures: dict[str, Picture] = {"groups": related.ridges} if problem.rows.y.ndim == 1 else {}
+    pictures["weights"] = related.weights
+    if isinstance(problem.weights, NestedDP):
+        pictures["group_similarity"] = related.group_similarity
+    return pictures
+
+
 def _new_axes(fit: "Fit", kind: str) -> Any:
     if kind == "pairs":
         d = min(fit._observed.rows.y.shape[1], tables.MOST_PAIRED)
         return plt.subplots(d, d, figsize=(3 + 1.4 * d, 2.5 + 1.4 * d), layout="constrained")[1]
+    if kind == "groups":
+        height = 1.5 + 0.55 * min(len(fit._observed.codings["groups"]) + 1, 15)
+        return plt.subplots(figsize=(7, height), layout="constrained")[1]
     columns, size = (2, (10, 3.8)) if kind == "trace" else (1, (7, 4.2))
     return plt.subplots(1, columns, figsize=size, sharey=True, layout="constrained")[1]

@@ -46,7 +46,10 @@ def similarity(fit: "Fit", ax: Axes) -> None:
 def clusters(fit: "Fit", ax: Axes) -> None:
     problem, rng = fit._posterior.problem, np.random.default_rng(0)
     n_units = problem.observed.n_units
-    if problem.weights.size is None and not isinstance(problem.weights, CovariateWeights):
+    if problem.weights.argument:
+        # This prior depends on where the rows come from; sample_prior() gives it.
+        prior = np.zeros(0)
+    elif problem.weights.size is None and not isinstance(problem.weights, CovariateWeights):
         prior = problem.weights.prior_clusters(n_units).to_numpy()
     else:
         weight = np.exp(problem.weights.sample(rng, 20_000, fit._sampled.draws.k)[0]) * (1 - 1e-12)
@@ -57,9 +60,8 @@ def clusters(fit: "Fit", ax: Axes) -> None:
         (-0.2, prior, "prior", "0.7"),
         (0.2, posterior, "posterior", "C0"),
     ):
-        ax.bar(
-            np.arange(len(shares[:most])) + 1 + shift, shares[:most], 0.4, color=colour, label=name
-        )
+        if len(shown := shares[:most]):
+            ax.bar(np.arange(len(shown)) + 1 + shift, shown, 0.4, color=colour, label=name)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="number of clusters", ylabel="probability")
     ax.legend(frameon=False)

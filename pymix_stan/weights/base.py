@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from pymix_stan.observations import Observations
 from pymix_stan.priors import Prior, Specification, positive, whole
 from pymix_stan.weights import occupancy
 from pymix_stan.weights.quadrature import concentration_nodes
@@ -30,9 +31,11 @@ class WeightPrior(Specification, ABC):
 
     clusters_unknown: ClassVar[bool] = False
     """Whether the number of clusters is a result, and not the number of components."""
+    argument: ClassVar[str | None] = None
+    """The argument of `fit` that says where each row comes from, if the weights need one."""
 
     def __init_subclass__(cls) -> None:
-        if not cls.__name__.startswith(("_", "Covariate")):
+        if not cls.__name__.startswith(("_", "Covariate", "Related", "Group")):
             REGISTRY[cls.__name__] = cls
 
     @property
@@ -49,6 +52,10 @@ class WeightPrior(Specification, ABC):
     def exchangeable(self) -> bool:
         """Whether permuting the labels leaves the prior unchanged."""
         return False
+
+    def with_defaults(self, observed: Observations) -> WeightPrior:
+        """This prior with whatever was left out scaled to the data."""
+        return self
 
     @abstractmethod
     def _shapes(self, stick: np.ndarray) -> tuple[Any, Any, Any, Any]:
@@ -73,12 +80,16 @@ class WeightPrior(Specification, ABC):
             Draws of ``alpha`` if it has a prior, and of ``n_components`` if that has one.
         """
         alpha, learned = self._sample_concentration(rng, n_draws)
-        a, b = self._shapes_at(alpha, self._checked_size(size))
+        return self._sample_sticks(rng, alpha, self._checked_size(size)), learned
+
+    def _sample_sticks(self, rng: np.random.Generator, alpha: np.ndarray, size: int) -> np.ndarray:
+        """Log weights, a row for each value of alpha."""
+        a, b = self._shapes_at(alpha, size)
         taken, left = sample_log_gamma(rng, a), sample_log_gamma(rng, b)
         total = np.logaddexp(taken, left)
         log_weight = np.pad(taken - total, ((0, 0), (0, 1)))
         log_weight[:, 1:] += np.cumsum(left - total, axis=1)
-        return log_weight, learned
+        return log_weight
 
     def prior_clusters(self, n: int) -> pd.Series:
         """The prior probability of each number of clusters among `n` rows.
@@ -128,12 +139,12 @@ class WeightPrior(Specification, ABC):
         alpha = np.clip(self.concentration.sample(rng, n_draws), 1e-100, 1e100)
         return alpha, {"alpha": alpha}
 
-    def _check_concentration(self, alpha: Any) -> None:
+    def _check_concentration(self, alpha: Any, name: str = "alpha") -> None:
         if not isinstance(alpha, Prior):
-            self._set("alpha", positive(alpha, self._label("alpha")))
+            self._set(name, positive(alpha, self._label(name)))
         elif alpha.support[0] < 0:
             raise ValueError(
-                f"{self._label('alpha')} needs a prior on the positive numbers, such as "
+                f"{self._label(name)} needs a prior on the positive numbers, such as "
                 f"Gamma(2, 2) or Truncated(prior, low=0), not {alpha!r}."
             )
 

@@ -302,7 +302,7 @@ class ScalarComponents(Components):
         return np.where(inside, points, points[inside].min() - 1 if inside.any() else 0)[:, None]
 
     def smooth_runs(self, rows: Rows) -> Iterator[tuple[np.ndarray | slice, str]]:
-        if self.discrete or rows.subject is not None:
+        if self.discrete or rows.extras.keys() & {"subject", "coords"}:
             yield slice(None), ""
             return
         keys = [rows.extras[name] for name in rows.extras if name != "upper"]

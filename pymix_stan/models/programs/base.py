@@ -17,6 +17,7 @@ from pymix_stan.priors import Prior
 from pymix_stan.rows import Rows
 from pymix_stan.weights import DirichletProcess, RandomK
 from pymix_stan.weights.covariates import CovariateWeights
+from pymix_stan.weights.groups import RelatedWeights
 
 Values = dict[str, np.ndarray]
 
@@ -95,7 +96,7 @@ class Program(ABC):
             data |= {"n_z": [z.shape[1]], "z": z, "z_root": weight_root(self.problem)}
         elif isinstance(weights, RandomK):
             data["k_prior"] = weights.k.probabilities()
-        elif not isinstance(weights, DirichletProcess) and self.k > 1:
+        elif not isinstance(weights, DirichletProcess | RelatedWeights) and self.k > 1:
             data["stick_shapes"] = self.shapes
         return data
 

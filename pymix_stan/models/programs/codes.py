@@ -85,6 +85,11 @@ def prior_row(value: Prior | float) -> list[float]:
     raise TypeError(f"Stan has no form for the prior {value!r}. Use one from `priors`.")
 
 
+def bounded_prior_row(value: Prior | float) -> list[float]:
+    """Stan's [kind, a, b, lower, upper]."""
+    return [*map(float, prior_row(value)), *(value.support if isinstance(value, Prior) else (0, 0))]
+
+
 def unconstrain(x: np.ndarray, prior: Prior) -> np.ndarray:
     """The inverse of Stan's `constrain`."""
     low, high = prior.support

@@ -79,8 +79,8 @@ class ScalarProgram(Program):
     @property
     def moves(self) -> int:
         """Metropolis moves in each sweep. On few rows they cost more than they give."""
-        n_units = self.problem.observed.n_units
-        return int(min(n_units**0.5 / 2.5, 40)) if n_units >= 250 else 0
+        n_units, is_one_sample = self.problem.observed.n_units, not self.problem.weights.argument
+        return int(min(n_units**0.5 / 2.5, 40)) if n_units >= 250 and is_one_sample else 0
 
     def gibbs_data(self, warmup: int, draws: int, thin: int) -> Data:
         return super().gibbs_data(warmup, draws, thin) | {"n_moves": self.moves}
