@@ -20,9 +20,11 @@ from pymix_stan.models.programs.scalar import ScalarProgram
 from pymix_stan.models.samplers import Gibbs, Nuts
 from pymix_stan.weights.covariates import CovariateWeights
 
-# tests/tables holds the other kernels, and the weights that need them, to the contract.
+# tests/tables holds the other kernels, and the weights that need them, to the contract, and
+# tests/groups the weights for groups and sites.
 KERNELS = [name for name, kind in kernels.REGISTRY.items() if issubclass(kind, ScalarKernel)]
 WEIGHTS = [n for n, kind in weights.REGISTRY.items() if not issubclass(kind, CovariateWeights)]
+WEIGHTS = [name for name in WEIGHTS if not weights.REGISTRY[name].argument]
 
 
 def scalar_likelihood(case, draws):

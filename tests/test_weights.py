@@ -49,7 +49,9 @@ def urn(n, alpha, discount, most):
 
 
 def test_every_registered_prior_has_an_example():
-    assert {type(prior) for prior in EXAMPLES} == set(weights.REGISTRY.values())
+    # tests/groups has the priors for groups and sites.
+    plain = {kind for kind in weights.REGISTRY.values() if not kind.argument}
+    assert {type(prior) for prior in EXAMPLES} == plain
 
 
 @pytest.mark.parametrize("prior", EXAMPLES, ids=repr)
