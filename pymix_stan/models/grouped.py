@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import scipy
 
-from pymix_stan import diagnostics, related, starts
+from pymix_stan import diagnostics, limits, related, starts
 from pymix_stan.draws import Draws, chunk_size, log_terms, normalise
 from pymix_stan.models.programs import Program
 from pymix_stan.models.programs.base import Values
@@ -47,8 +47,17 @@ def _averaged(problem: Problem, draws: Draws) -> Draws:
         return replace(draws, log_weight=np.log(total / sizes.sum()))
 
 
+def _check_size(problem: Problem, k: int, n_draws: int) -> None:
+    is_hierarchical = isinstance(problem.weights, HierarchicalDP)
+    width = 4 + len(problem.observed.codings["groups"]) * is_hierarchical
+    remedy, most = "Fit fewer groups, or give a small truncation=.", limits.MOST_SAMPLED_CELLS
+    limits.check(n_draws * k * width, "draws times the groups' parameters", remedy, 2 * most)
+    limits.check(len(problem.compressed) * k, "rows times the groups' components", remedy, most)
+
+
 def from_prior(problem: Problem, n_draws: int, size: int, rng: np.random.Generator) -> Draws:
     sizes = related.group_sizes(problem.observed)
+    _check_size(problem, size * _weights(problem).n_parts(len(sizes)), n_draws)
     own, common = _weights(problem).sample_groups(rng, n_draws, size, len(sizes))
     parameters, more = problem.components.sample_prior(rng, *own["part"].shape)
     held = np.zeros(own["part"].shape, bool)
@@ -78,9 +87,11 @@ def spread(problem: Problem, pooled: Draws, rng: np.random.Generator) -> Draws:
         by_part = taken.sum(axis=1, keepdims=True)
     # A single part costs little to lengthen.
     n_parts = by_part.shape[1]
-    size = weights.size or pooled.k + _SPARE_STICKS * (1 + (n_parts == 1))
-    by_part = np.pad(by_part, ((0, 0), (0, 0), (0, size - pooled.k)))
-    order = np.argsort(-by_part, axis=2, kind="stable")
+    n_clusters = int(np.sum(by_part > 0.5, axis=2).max())
+    size = weights.size or n_clusters + _SPARE_STICKS * (1 + (n_parts == 1))
+    by_part = np.pad(by_part, ((0, 0), (0, 0), (0, max(size - pooled.k, 0))))
+    _check_size(problem, n_parts * size, len(pooled) * DRAWS)
+    order = np.argsort(-by_part, axis=2, kind="stable")[..., :size]
     sizes = np.take_along_axis(by_part, order, axis=2).reshape(len(pooled), -1)
     source = np.minimum(order, pooled.k - 1).reshape(len(pooled), -1)
     states = _laid_out(problem, pooled, source, sizes / problem.observed.n_units, rng)

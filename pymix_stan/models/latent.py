@@ -158,7 +158,7 @@ class LatentGibbs(Gibbs):
             "alpha_prior": bounded_prior_row(problem.weights.concentration),
             "range_prior": [bounded_prior_row(each) for each in _weights(problem).range],
             "shares_sigma": int("sigma" in kernel.shared),
-            "n_warmup": 200 * self.thin,
+            "n_warmup": 100 * (self.thin + 1),
             "n_draws": n_draws,
             "thin": self.thin,
         }

@@ -97,7 +97,9 @@ def begin(
     weights, n_units = problem.weights, problem.observed.n_units
     search = starts.Search(problem.components, _pooled(problem).sketch, rng)
     if weights.clusters_unknown:
-        found = search.growing(weights.size or LONGEST_TRUNCATION)
+        # The truncation of groups is that of each part, and all the rows may need more.
+        most = None if isinstance(weights, GroupWeights) else weights.size
+        found = search.growing(most or LONGEST_TRUNCATION)
     else:
         found = search.fixed(weights.size or 1)
     if isinstance(weights, GroupWeights):

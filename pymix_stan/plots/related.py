@@ -34,7 +34,9 @@ def ridges(fit: "Fit", ax: Axes) -> None:
     shown = [*np.sort(np.argsort(-sizes, kind="stable")[:_MOST_RIDGES]), len(names)]
     grids = (replace(grid, extras=grid.extras | {"group": np.full(len(grid), j)}) for j in shown)
     bands = np.array([predict.band(posterior, each, 0.95).T for each in grids])
-    bands = np.minimum(0.85 * bands / bands[:, 0].max(), 0.95)
+    # A wild band, as that of a new group can be, is cut off so as not to squash the rest.
+    tallest = min(bands[:-1].max(), 2 * bands[:, 0].max())
+    bands = 0.95 * np.minimum(bands / tallest, 1)
     floors = np.arange(len(shown))[::-1]
     for j, floor, (mean, lower, upper) in zip(shown, floors, bands, strict=True):
         tint = colour(0) if j < len(names) else "0.4"

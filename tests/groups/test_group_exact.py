@@ -109,8 +109,8 @@ def log_evidence(y, df, scale, mu_sd):
 @pytest.mark.parametrize(
     ("kernel", "d", "shift"),
     [
-        (mx.Normal(priors.Normal(0, 30), priors.Precision(priors.Gamma(2.5, 2))), 1, 0.33),
-        (mx.MultivariateNormal(mu=priors.Normal(0, 30), cov=priors.InverseWishart(5, 4)), 2, 0.35),
+        (mx.Normal(priors.Normal(0, 30), priors.Precision(priors.Gamma(2.5, 2))), 1, 0.27),
+        (mx.MultivariateNormal(mu=priors.Normal(0, 30), cov=priors.InverseWishart(5, 4)), 2, 0.26),
     ],
     ids=["normal", "multivariate"],
 )

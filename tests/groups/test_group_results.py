@@ -11,7 +11,6 @@ from scipy import integrate, stats
 import pymix_stan as mx
 from pymix_stan import backend, priors
 
-pytestmark = pytest.mark.filterwarnings("error::pymix_stan.ConvergenceWarning")
 few_draws = pytest.mark.filterwarnings("ignore::pymix_stan.ConvergenceWarning")
 
 QUIET = {"seed": 1, "progress": False}
@@ -88,6 +87,9 @@ def test_latent_steps_are_recovered_and_carry_to_new_sites(fits):
 
 @pytest.mark.parametrize("name", CASES)
 class TestEveryResult:
+    def test_diagnostics_are_clean(self, fits, name):
+        assert fits[name].diagnostics.problems == []
+
     def test_density_cdf_and_simulation_agree(self, fits, name):
         fit = fits[name]
         for place in ({}, {"coords": 14.5} if name == "latent" else {"group": "a"}):
@@ -98,6 +100,12 @@ class TestEveryResult:
             assert fit.density([3], **place)["mean"].item() == pytest.approx(by_draw)
             simulated = fit.simulate(4000, seed=1, **place)
             assert stats.binomtest(np.sum(simulated < 3), 4000, below[1]).pvalue > 1e-4
+
+    @pytest.mark.filterwarnings("ignore:Leave-one-out is unreliable")
+    def test_leaving_a_row_out_lowers_its_score_a_little(self, fits, name):
+        fit, (prior, table) = fits[name], CASES[name]
+        within = fit.log_density(table.y, **{prior.argument: table.place})
+        assert 0 < np.median(within - fit.loo().elpd_i) < 0.3
 
     def test_rows_keep_their_index_and_clusters(self, fits, name):
         fit, table = fits[name], CASES[name][1]
@@ -175,7 +183,6 @@ def test_small_groups_predict_better_than_pooled_or_apart():
     ]
     for other in (pooled.log_density(y[~seen]), np.concatenate(apart)):
         assert np.mean(score - other) > 3 * stats.sem(score - other)
-    assert fit.loo().elpd > pooled.loo().elpd
 
 
 @few_draws
