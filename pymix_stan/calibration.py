@@ -132,7 +132,11 @@ class _GibbsWithMoves(Gibbs):
         return name, data | moves | {"n_warmup": _WARMUP}, inits, method
 
 
-_GIBBS = {None: _GibbsWithMoves, "groups": grouped.GroupedGibbs, "coords": latent.LatentGibbs}
+class _GroupedWithMoves(_GibbsWithMoves, grouped.GroupedGibbs):
+    pass
+
+
+_GIBBS = {None: _GibbsWithMoves, "groups": _GroupedWithMoves, "coords": latent.LatentGibbs}
 
 
 def _replicate(

@@ -109,6 +109,7 @@ transformed data {
     stats_by_column[b] = stats[b]';
   }
   #include blocks/groups_prepare.stanpart
+  int moves_parts = grouped_by == NESTED_DP() && n_moves > 0 && n_free > 0 && part_size > 1;
   int regroups = grouped_by == NESTED_DP() && has_evidence(slot[1], is_shared, rule, slot_prior);
 }
 parameters {
@@ -154,6 +155,7 @@ generated quantities {
         odds = diag_post_multiply(odds, factor);
       }
       #include blocks/groups_odds.stanpart
+      #include blocks/groups_pair_moves.stanpart
       #include blocks/gibbs_allocate.stanpart
       #include blocks/groups_count.stanpart
       if (draw) {

@@ -118,9 +118,8 @@ def _taken_by_group(problem: Problem, pooled: Draws) -> np.ndarray:
             shares = log_terms(problem.components, flat, chunk)
             shares += np.log(weight[:, group] + 1e-300).swapaxes(1, 2)
             normalise(shares)
-            np.add.at(
-                taken, (slice(None), group), np.nan_to_num(shares * chunk.count).swapaxes(1, 2)
-            )
+            by_row = np.moveaxis(np.nan_to_num(shares * chunk.count), 2, 0)
+            np.add.at(taken.swapaxes(0, 1), group, by_row)
         weight = taken + 0.5 * pooled.weight[:, None]
     return taken
 
@@ -134,9 +133,9 @@ def _alike(taken: np.ndarray, price: float) -> np.ndarray:
         total = scipy.special.gammaln(mass) - scipy.special.gammaln(mass + n.sum(axis=-1))
         return spread.sum(axis=-1) + total - price * np.sum(n > 1, axis=-1)
 
-    chosen, blocks = np.zeros(len(taken), int), np.zeros((1, taken.shape[1]))
+    chosen, blocks = np.full(len(taken), -1), np.zeros((1, taken.shape[1]))
     for j in np.argsort(-taken.sum(axis=1), kind="stable"):
-        members = np.maximum(np.bincount(chosen[chosen > 0], minlength=len(blocks)), 1)
+        members = np.maximum(np.bincount(chosen[chosen >= 0], minlength=len(blocks)), 1)
         chosen[j] = np.argmax(
             log_evidence(blocks + taken[j]) - log_evidence(blocks) + np.log(members)
         )
@@ -220,7 +219,9 @@ class GroupedGibbs(Gibbs):
         cells = len(self.program.rows) * self.program.k
         is_hierarchical = isinstance(self.program.problem.weights, HierarchicalDP)
         of_groups = self.n_groups * self.program.k * (3e-7 if is_hierarchical else 2e-8)
-        return self.program.sweep_seconds() + 4e-9 * cells + of_groups + 1e-5
+        seconds = self.program.sweep_seconds() + 4e-9 * cells + of_groups + 1e-5
+        # Most sweeps of a nested DP leave out the free parts, and a move sees only one part's rows.
+        return seconds * (0.4 if isinstance(self.program.problem.weights, NestedDP) else 1)
 
     def lengthened(self, states: Draws, k: int) -> Self:
         return self.restarted(resized(self.program.problem, states, self.rng, size=k))

@@ -83,7 +83,7 @@ def spread(problem: Problem, pooled: Draws, k: int, rng: np.random.Generator) ->
     rows, around = problem.rows, _around(problem)
     by_site = np.zeros((len(pooled), pooled.k, len(around)))
     terms = log_terms(problem.components, replace(pooled, log_weight=0 * pooled.weight), rows)
-    np.add.at(by_site, (..., rows.extras["site"]), terms * rows.count)
+    np.add.at(by_site.T, rows.extras["site"], (terms * rows.count).T)
     label = np.argmax(by_site + pooled.log_weight[..., None], axis=1)
     # Within a slice, sites start in the order of the values around them.
     rank = np.array([np.argsort(np.lexsort([around.mean(axis=1), each])) for each in label])
@@ -133,7 +133,7 @@ class LatentGibbs(Gibbs):
 
     def seconds_per_step(self) -> float:
         n, d = self.program.problem.observed.codings["sites"].shape
-        return 3e-5 + 3e-6 * n + (4e-9 + 6e-9 * d) * n**2 + 3e-11 * (1 + d / 2) * n**3
+        return 4e-5 + 2e-6 * n + (2e-9 + 3e-9 * d) * n**2 + 2e-11 * (1 + d / 2) * n**3
 
     def lengthened(self, states: Draws, k: int) -> Self:
         own, problem = states.parameters, self.program.problem

@@ -83,7 +83,7 @@ def levels(fit: "Fit", ax: Axes) -> None:
     mean, lower, upper = predict.summarise(draws, every, 0.95, level).T
     ax.set_xlabel(str(names[0]), parse_math=False)
     if places.shape[1] > 1:
-        points = ax.scatter(*places.T[:2], c=mean, s=np.clip(12_000 / len(places), 10, 80))
+        points = ax.scatter(places[:, 0], places[:, 1], np.clip(12_000 / len(places), 10, 80), mean)
         ax.figure.colorbar(points, ax=ax).set_label(f"mean {observed.name}", parse_math=False)
         ax.set_ylabel(str(names[1]), parse_math=False)
         return

@@ -10,6 +10,7 @@ from scipy import special, stats
 
 import pymix_stan as mx
 from pymix_stan import priors
+from pymix_stan.models.programs.scalar import ScalarProgram
 
 # A fixed number of draws need not pass the diagnostics, and one component always fills its part.
 pytestmark = pytest.mark.filterwarnings("ignore::pymix_stan.ConvergenceWarning")
@@ -54,7 +55,8 @@ def rows_of(groups):
     return tuple(np.flatnonzero(np.isin(GROUP, groups)))
 
 
-def test_nested_groups_share_as_enumeration_says():
+def test_nested_groups_share_as_enumeration_says(monkeypatch):
+    monkeypatch.setattr(ScalarProgram, "moves", 12)
     mass = np.zeros((3, 3))
     for blocks in partitions((0, 1, 2)):
         each = ewens(blocks, 1.5) * np.prod([one_process(rows_of(b), 0.7) for b in blocks])

@@ -18,7 +18,7 @@ from pymix_stan.models.programs.codes import (
     unconstrain,
 )
 from pymix_stan.priors import Prior
-from pymix_stan.weights import Dirichlet, SparseDirichlet
+from pymix_stan.weights import Dirichlet, NestedDP, SparseDirichlet
 
 
 class ScalarProgram(Program):
@@ -79,8 +79,9 @@ class ScalarProgram(Program):
     @property
     def moves(self) -> int:
         """Metropolis moves in each sweep. On few rows they cost more than they give."""
-        n_units, is_one_sample = self.problem.observed.n_units, not self.problem.weights.argument
-        return int(min(n_units**0.5 / 2.5, 40)) if n_units >= 250 and is_one_sample else 0
+        n_units, weights = self.problem.observed.n_units, self.problem.weights
+        takes_moves = not weights.argument or isinstance(weights, NestedDP)
+        return int(min(n_units**0.5 / 2.5, 40)) if n_units >= 250 and takes_moves else 0
 
     def gibbs_data(self, warmup: int, draws: int, thin: int) -> Data:
         return super().gibbs_data(warmup, draws, thin) | {"n_moves": self.moves}
