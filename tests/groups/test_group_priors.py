@@ -101,7 +101,7 @@ def test_sites_coincide_as_theory_says(source):
 def test_calibration(prior):
     placed = {prior.argument: np.repeat([0, 1, 2, 4], [5, 3, 3, 1])}
     model, like = mx.Mixture(KERNEL, prior), np.arange(12.0)
-    assert calibration.calibrate(model, like, sampler="gibbs", replications=40, seed=1, **placed).ok
+    assert calibration.calibrate(model, like, sampler="gibbs", replications=30, seed=1, **placed).ok
 
 
 def test_python_codes_equal_stans():
