@@ -56,10 +56,8 @@ def _places(observed: Observations, data: Any) -> tuple[Rows, pd.Index]:
         table = pd.DataFrame(codings["sites"], columns=codings["coords"]) if data is None else data
         points = related.coordinates(table, observed)
         index = pd.MultiIndex.from_arrays(points.T, names=codings["coords"])
-        is_plain = index.nlevels == 1
-        return Rows.of(np.zeros(len(points)), coords=points), (
-            index.get_level_values(0) if is_plain else index
-        )
+        rows = Rows.of(np.zeros(len(points)), coords=points)
+        return rows, index if index.nlevels > 1 else index.get_level_values(0)
     if "z" not in codings:
         raise ValueError("These weights do not depend on covariates; summary() has them.")
     table = frames.frame(data)

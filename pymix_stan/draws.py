@@ -86,8 +86,8 @@ def concatenate(pieces: list[Draws]) -> Draws:
 def log_weights(draws: Draws, rows: Rows) -> np.ndarray:
     """The log weights of each unit, shaped (draw, component, unit), or 1 if they are all alike.
 
-    Weights that depend on covariates have coefficients among the parameters, named by their link,
-    and those of groups have parts. Starts have neither yet, and
+    Weights that depend on covariates have coefficients among the parameters, named by their link;
+    those of groups have parts, and those of sites have edges. Starts have none of these yet, and
     `draws.log_weight` is the average over the training rows.
     """
     for link in ("logit", "probit"):

@@ -98,7 +98,7 @@ def summary(named: dict[str, Variable], chains: int, prob: float) -> pd.DataFram
     error, tail = np.full((2, len(values)), np.nan)
     if (varies := np.isfinite(ess)).any():
         # Standardised, as ArviZ takes a range below 1e-15 for a constant.
-        sd = values[varies].std(axis=1)
+        sd = np.maximum(values[varies].std(axis=1), 1e-150)
         scaled = (by_chain[varies] - values[varies, :1, None]) / sd[:, None, None]
         error[varies] = array_stats.mcse(scaled) * sd
         tail[varies] = array_stats.ess(scaled, method="tail", prob=(0.05, 0.95))

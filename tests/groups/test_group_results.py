@@ -230,6 +230,14 @@ def test_too_few_distributions_or_components_are_added(monkeypatch):
     assert {repair.split()[0] for repair in fit.sampling.repairs} >= {"made", "raised"}
 
 
+def test_the_stan_example_finds_its_two_levels():
+    data = json.loads((mx.stan_path() / "data" / "latent_sticks_gibbs.json").read_text())
+    values = backend.generate("latent_sticks_gibbs", data, [{}], seed=1).values
+    mu, component = values["theta"][0, 0, ..., 0], values["component"][0, 0].astype(int) - 1
+    level = np.take_along_axis(mu, component, axis=1).mean(axis=0)
+    np.testing.assert_allclose(level, np.sign(data["y"]), atol=0.25)
+
+
 def test_a_short_truncation_is_reported():
     model = mx.Mixture("normal", mx.CommonPlusGroupDP(truncation=2))
     with pytest.warns(mx.ConvergenceWarning, match="truncation at 2 components is too small"):
