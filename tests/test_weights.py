@@ -49,8 +49,9 @@ def urn(n, alpha, discount, most):
 
 
 def test_every_registered_prior_has_an_example():
-    # tests/groups has the priors for groups and sites.
-    plain = {kind for kind in weights.REGISTRY.values() if not kind.argument}
+    # tests/groups has the priors for groups and sites, and tests/tables those for covariates.
+    kinds = [kind for kind in weights.REGISTRY.values() if not kind.argument]
+    plain = {kind for kind in kinds if not issubclass(kind, weights.covariates.CovariateWeights)}
     assert {type(prior) for prior in EXAMPLES} == plain
 
 

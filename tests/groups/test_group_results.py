@@ -231,7 +231,8 @@ def test_too_few_distributions_or_components_are_added(monkeypatch):
 
 
 def test_the_stan_example_finds_its_two_levels():
-    data = json.loads((mx.stan_path() / "data" / "latent_sticks_gibbs.json").read_text())
+    text = (mx.stan_path() / "data" / "latent_sticks_gibbs.json").read_text()
+    data = json.loads(text.replace('"Inf"', "Infinity"))
     values = backend.generate("latent_sticks_gibbs", data, [{}], seed=1).values
     mu, component = values["theta"][0, 0, ..., 0], values["component"][0, 0].astype(int) - 1
     level = np.take_along_axis(mu, component, axis=1).mean(axis=0)
