@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from pymix_stan.draws import Draws, total_log_lik
+from pymix_stan.draws import Draws, concatenate, total_log_lik
 from pymix_stan.kernels import Components
 from pymix_stan.kernels.scalar.axes import AXES, INVERSE_AXES
 from pymix_stan.rows import Rows, stack
@@ -53,6 +53,9 @@ def error(components: Components, draws: Draws, rows: Rows, compressed: Rows) ->
     if compressed is rows:
         return 0.0
     some = draws.thinned(_CHECKED_DRAWS)
+    if len(some) < len(draws):
+        # A chain that has collapsed onto a node stays there.
+        some = concatenate([some, draws.last()])
     difference = total_log_lik(components, some, rows) - total_log_lik(components, some, compressed)
     return float(np.std(difference, ddof=len(some) > 1))
 

@@ -32,6 +32,8 @@ _NATIVE = "-march=native -mtune=native" if platform.machine() == "x86_64" else "
 # Eigen aligns memory to suit the instruction set, so main.o must be built with these flags too.
 _MAKE_FLAGS = (f"CXXFLAGS_OPTIM={_NATIVE} -fno-stack-protector", "PRECOMPILED_HEADERS=false")
 _NO_RANGE_CHECKS = ("STAN_NO_RANGE_CHECKS=true",)
+# Gradients multiply many rows by a few columns, where Eigen's blocked product mostly copies.
+_THIN_PRODUCTS = ("CXXFLAGS_PROGRAM=-DEIGEN_GEMM_TO_COEFFBASED_THRESHOLD=2000000000",)
 _BYTES_PER_COMPILER = 3_000_000_000
 
 
@@ -86,12 +88,16 @@ def _executables(files: Sequence[Path], toolchain: Toolchain) -> list[Path]:
 
 def _executable_name(file: Path) -> str:
     source = flatten(file)
-    return f"{_plain_name(file)}-{_digest(source, *_stanc_flags(source), *_range_flags())}"
+    return f"{_plain_name(file)}-{_digest(source, *_stanc_flags(source), *_program_flags(source))}"
+
+
+def _has_gradient(source: str) -> bool:
+    return bool(re.search(r"^\s*model\s*{", source, re.MULTILINE))
 
 
 def _stanc_flags(source: str) -> tuple[str, ...]:
     # --O1 speeds up gradients. Where there is no model block it only inlines, to no gain.
-    return ("--O1",) if re.search(r"^\s*model\s*{", source, re.MULTILINE) else ()
+    return ("--O1",) if _has_gradient(source) else ()
 
 
 def _plain_name(file: Path) -> str:
@@ -99,8 +105,9 @@ def _plain_name(file: Path) -> str:
     return re.sub(r"\W", "_", file.stem, flags=re.ASCII)
 
 
-def _range_flags() -> tuple[str, ...]:
-    return () if os.environ.get("PYMIX_STAN_RANGE_CHECKS") == "1" else _NO_RANGE_CHECKS
+def _program_flags(source: str) -> tuple[str, ...]:
+    checks = () if os.environ.get("PYMIX_STAN_RANGE_CHECKS") == "1" else _NO_RANGE_CHECKS
+    return checks + (_THIN_PRODUCTS if _has_gradient(source) else ())
 
 
 def _digest(*parts: str) -> str:
@@ -141,7 +148,7 @@ def _build(sources: dict[Path, Path], main: Path, toolchain: Toolchain) -> None:
         def make(target: Path, goal: str) -> Job:
             main_object = scratch[main] / goal if target == main else main
             # main.o indexes none of a program's variables, so one build serves both settings.
-            flags = _NO_RANGE_CHECKS if target == main else _range_flags()
+            flags = _NO_RANGE_CHECKS if target == main else _program_flags(flatten(sources[target]))
             return _make_job(toolchain, scratch[target] / goal, main_object, flags)
 
         def publish(target: Path, product: str) -> None:

@@ -22,7 +22,7 @@ WELL_FILLED = 20
 _ADAPT_DELTAS = (0.8, 0.95, 0.99, 0.998)
 _BOLD_DELTA = 0.6
 """For a near-normal posterior of a few dimensions, which three long steps then cross."""
-_FEW_DIMENSIONS = 6
+_FEW_DIMENSIONS = 8
 _WINDOWS = (60, 120, 250)
 
 

@@ -1,7 +1,6 @@
 """Sample, check, repair what can be repaired, and sample again, within a budget."""
 
 import math
-import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -30,6 +29,8 @@ class Stopwatch:
 
     @staticmethod
     def _now() -> float:
+        import resource  # Windows has none, and can still load fits
+
         usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
         return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
@@ -127,10 +128,9 @@ class Run:
         problem, states = self.problem, posterior.draws.last()
         # This comes first: spikes on the nodes of a coarse compression pass for a better mode.
         if self.compression_error > compress.TOLERANCE:
-            is_useless = self.compression_error > 1
-            if is_useless or self.sampler.program.rows is problem.compressed:
+            if self.sampler.program.rows is problem.compressed:
                 self.problem = replace(problem, bins=problem.bins * 3)
-            if is_useless:
+            if self.compression_error > 1:
                 # The starts may have been fitted to the nodes and not to the data.
                 self._begin_again()
             self.sampler.refine(self.problem)

@@ -18,7 +18,6 @@ from pymix_stan.weights.groups import GroupWeights
 LONGEST_TRUNCATION = 1000
 
 _MOST_MODES = 3
-_FEW_ROWS = 3000
 
 
 def truncation(
@@ -115,7 +114,7 @@ def begin(
 
     def prepared(states: Draws) -> Draws:
         return starts.completed(
-            problem.components, _arranged(problem, states, rng), k, n_units, rng
+            problem.components, arranged(problem, states, rng), k, n_units, rng
         )
 
     states = prepared(search.dispersed(found, chains))
@@ -143,11 +142,11 @@ def _pooled(problem: Problem) -> Problem:
 
 def _coarsest(problem: Problem, states: Draws) -> Rows:
     """The fewest rows that look accurate enough at the starts; the draws get a proper check."""
-    if problem.weights.clusters_unknown and problem.observed.n_units < _FEW_ROWS:
-        # Small clusters come and go that the starts do not show, and there is little to save.
+    if problem.weights.clusters_unknown:
+        # Small clusters come and go that the starts do not show, and can collapse onto a node.
         return problem.compressed
-    for bins in (problem.bins // 8, problem.bins // 4, problem.bins // 2):
-        rows = compress.compress(problem.components, problem.compressed, bins)
+    for divisor in (8, 4, 2):
+        rows = compress.compress(problem.components, problem.compressed, problem.bins // divisor)
         if (
             compress.error(problem.components, states, problem.compressed, rows)
             < compress.TOLERANCE / 4
@@ -156,7 +155,7 @@ def _coarsest(problem: Problem, states: Draws) -> Rows:
     return problem.compressed
 
 
-def _arranged(problem: Problem, states: Draws, rng: np.random.Generator) -> Draws:
+def arranged(problem: Problem, states: Draws, rng: np.random.Generator) -> Draws:
     """Put the components in an order that the prior on the weights finds likely."""
     weights = problem.weights
     if len(problem.components.kernels) > 1 or (

@@ -26,7 +26,7 @@ _MOST_CURVES = 40
 def draw(fit: "PKFit", kind: str, ax: Any) -> Any:
     study = fit._study
     if kind == "pairs":
-        ax = plots._new_axes(fit, kind) if ax is None else ax
+        ax = plots.new_axes(fit, kind) if ax is None else ax
         tables.pairs(fit, ax)
         return ax
     if kind in _GENERAL:

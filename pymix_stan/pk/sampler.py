@@ -27,7 +27,7 @@ def begin(program: PKProgram, sampler: str, chains: int, rng: np.random.Generato
     else:
         solutions = search.fixed(weights.size or 1)
     k = weights.size or starting.truncation(weights, n_subjects, solutions.draws.k, None)
-    states = starting._arranged(problem, search.dispersed(solutions, chains), rng)
+    states = starting.arranged(problem, search.dispersed(solutions, chains), rng)
     states = starts.completed(problem.components, states, k, n_subjects, rng)
     # The individual fits are shrunken, so their scatter leaves out their own uncertainty.
     cov = states.parameters["cov"] + np.pad(found.blur, (0, program.study.covariates.shape[1]))

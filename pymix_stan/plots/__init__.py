@@ -41,7 +41,7 @@ def draw(fit: "Fit", kind: str | None, ax: Any) -> Any:
     if kind not in pictures:
         raise ValueError(f"There is no plot {kind!r} for this fit. Choose from {list(pictures)}.")
     if ax is None:
-        ax = _new_axes(fit, kind)
+        ax = new_axes(fit, kind)
     pictures[kind](fit, ax)
     for each in np.ravel(ax):
         each.spines[["top", "right"]].set_visible(False)
@@ -59,7 +59,7 @@ def _of_related(fit: "Fit") -> dict[str, Picture]:
     return pictures
 
 
-def _new_axes(fit: "Fit", kind: str) -> Any:
+def new_axes(fit: "Fit", kind: str) -> Any:
     if kind == "pairs":
         d = min(fit._observed.rows.y.shape[1], tables.MOST_PAIRED)
         return plt.subplots(d, d, figsize=(3 + 1.4 * d, 2.5 + 1.4 * d), layout="constrained")[1]
