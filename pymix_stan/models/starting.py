@@ -113,9 +113,7 @@ def begin(
         return latent.LatentGibbs(program, states, rng)
 
     def prepared(states: Draws) -> Draws:
-        return starts.completed(
-            problem.components, arranged(problem, states, rng), k, n_units, rng
-        )
+        return starts.completed(problem.components, arranged(problem, states, rng), k, n_units, rng)
 
     states = prepared(search.dispersed(found, chains))
     program = program_for(problem.components)(problem, rows or _coarsest(problem, states), k)

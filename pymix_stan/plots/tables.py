@@ -78,7 +78,7 @@ def pairs(fit: "Fit", axes: Any) -> None:
             for k in np.flatnonzero(sizes >= 3):
                 spread, directions = np.linalg.eigh(cov[k][np.ix_([j, i], [j, i])])
                 outline = mu[k, [j, i], None] + directions * np.sqrt(np.abs(spread)) @ circle
-                ax.plot(*outline, color=colour(k), linewidth=1.2)
+                ax.plot(*outline, color=colour(int(k)), linewidth=1.2)
             ax.set_ylim(*limits[i])
             ax.tick_params(labelleft=j == 0)
         ax.set_xlim(*limits[j])
