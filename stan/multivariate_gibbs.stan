@@ -127,13 +127,13 @@ generated quantities {
             pooled += moments;
             continue;
           }
-          whitener[c] = whitener_given_rng(moments, df, rate, rounding);
+          whitener[c] = whitener_given_rng(moments, whitener[c], df, rate, rounding);
           centres[k] = mean_given_rng(moments, centres[k], whitener[c]);
         }
         total_precision += precision_diagonal(whitener[c]);
       }
       if (size(kept) > 0) {
-        whitener[1] = whitener_given_rng(pooled, df, rate, rounding);
+        whitener[1] = whitener_given_rng(pooled, whitener[1], df, rate, rounding);
         total_precision = precision_diagonal(whitener[1]);
         for (k in 1 : active) {
           if (sizes[k] > 0) {

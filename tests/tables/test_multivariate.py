@@ -148,3 +148,21 @@ def test_prior_draws_have_the_inverse_wishart_mean(measurements):
     cov = mx.Mixture(kernel, 1).sample_prior(measurements, seed=1).idata.posterior["cov"]
     error = cov.std(("chain", "draw")) / np.sqrt(4000)
     assert (abs(cov.mean(("chain", "draw")) - np.diag([1, 2, 3, 4]) / 7) < 4.5 * error).all()
+
+
+@pytest.mark.parametrize("covariance", ["full", "shared"])
+def test_overrelaxed_steps_keep_the_inverse_wishart_posterior(covariance):
+    n, df, scale = 21, 4, np.array([1.0, 2.0, 0.5])
+    y = np.random.default_rng(0).normal(size=(n, 3)) @ [[1, 0.5, 0], [0, 1, -1], [0, 0, 2]]
+    prior = {"mu": priors.Normal(0, 1000), "cov": priors.InverseWishart(df, scale.tolist())}
+    model = mx.Mixture(mx.MultivariateNormal(covariance, **prior), 1)
+    found = model.fit(y, sampler="gibbs", draws=10_000, **QUIET).idata.posterior
+    # Every tenth draw is as good as independent.
+    cov = found["cov"].to_numpy().reshape(-1, 3, 3)[::10]
+    mu = found["mu"].to_numpy().reshape(-1, 3)[::10]
+    scatter, df = np.diag(scale) + (n - 1) * np.cov(y.T), df + n - 1
+    for a in (*np.eye(3), np.ones(3)):
+        variance = stats.invgamma((df - 2) / 2, scale=a @ scatter @ a / 2)
+        mean = stats.t(df - 2, y.mean(axis=0) @ a, np.sqrt(a @ scatter @ a / n / (df - 2)))
+        assert stats.kstest(cov @ a @ a, variance.cdf).pvalue > 1e-4
+        assert stats.kstest(mu @ a, mean.cdf).pvalue > 1e-4

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymix_stan import priors
 from pymix_stan.draws import Draws
-from pymix_stan.kernels import Parameters, ScalarComponents
+from pymix_stan.kernels import LogNormal, Normal, Parameters, ScalarComponents
 from pymix_stan.kernels.scalar.kernel import inside
 from pymix_stan.models.programs.base import Program, Values, allocation_seconds
 from pymix_stan.models.programs.codes import (
@@ -140,6 +140,8 @@ class ScalarProgram(Program):
     def sweep_seconds(self) -> float:
         rows, k = self.rows, self.k_in_use
         n_intervals = rows.is_interval.sum() + (self.problem.observed.truncate is not None)
+        if all(isinstance(kernel, Normal | LogNormal) for kernel in self.components.kernels):
+            n_intervals = n_intervals / 2  # erfc is quicker than the other families' tails
         cells = len(rows) + 60.0 * n_intervals
         seconds = allocation_seconds(rows, k) + 1.2e-7 * n_intervals * k
         if not self.components.conjugate or n_intervals:
