@@ -1,7 +1,8 @@
 """CPU time of one gradient at N = 10,000 and K = 4, against the textbook loop, for each family.
 
-No rows are merged or compressed, and both programs are built with the same flags. Each time is
-the difference between a long and a short run of leapfrog steps, which cancels the start-up.
+No rows are merged or compressed. The loop is built twice: as CmdStan builds it by default, and with
+our flags. Each time is the difference between a long and a short run of leapfrog steps, which
+cancels the start-up.
 
     python benchmarks/gradient.py [family ...]
 """
@@ -9,15 +10,22 @@ the difference between a long and a short run of leapfrog steps, which cancels t
 import argparse
 import resource
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 from pymix_stan import backend, kernels
+from pymix_stan.backend import build
 from pymix_stan.models.programs.codes import Kind, family_code, with_options
 
 N, K, TRIALS = 10_000, 4, 40
 WEIGHT = np.array([0.25, 0.3, 0.25, 0.2])
 TEXTBOOK = Path(__file__).with_suffix(".stan")
+DEFAULT_BUILD = {
+    "_MAKE_FLAGS": ("PRECOMPILED_HEADERS=false",),
+    "_stanc_flags": lambda _: (),
+    "_program_flags": lambda _: (),
+}
 THETA = {
     "normal": [[-3, -0.5, 1, 4], [1, 0.5, 0.7, 1.2]],
     "student_t": [[-3, -0.5, 1, 4], [1, 0.5, 0.7, 1.2], [3, 5, 8, 12]],
@@ -53,15 +61,18 @@ def microseconds(program: str | Path, data: dict, init: dict, depth: int, repeat
     return 1e6 * seconds / gradients
 
 
-def compare(name: str, repeats: int) -> tuple[float, float]:
-    """The textbook's time and ours."""
+def compare(name: str, repeats: int) -> tuple[float, float, float]:
+    """The loop's time by default and with our flags, and our time."""
     kernel, theta = kernels.REGISTRY[name](), np.array(THETA[name], float)
     rng = np.random.default_rng(1)
     sizes = {"size": np.full(N, TRIALS)} if name == "binomial" else {}
     y = kernel.simulate(rng, sizes, *theta[:, rng.choice(K, N, p=WEIGHT)])
     data = {"N": N, "K": K, "y": y, "family": int(family_code(kernel))}
     init = {"weight": WEIGHT, "theta": theta.T}
-    textbook = microseconds(TEXTBOOK, data | {"trials": TRIALS}, init, 6, repeats)
+    loop = (TEXTBOOK, data | {"trials": TRIALS}, init, 6, repeats)
+    tuned = microseconds(*loop)
+    with patch.multiple(build, **DEFAULT_BUILD):
+        plain = microseconds(*loop)
 
     # With standard normal priors, `raw` is a location itself, and the log or logit of the rest.
     raw = [
@@ -77,7 +88,7 @@ def compare(name: str, repeats: int) -> tuple[float, float]:
     if sizes:
         data["row_size"] = sizes["size"]
     init = {"raw": np.ravel(raw), "raw_stick": np.log(WEIGHT[:-1] / later)}
-    return textbook, microseconds("finite_mixture", with_options(data), init, 9, repeats)
+    return plain, tuned, microseconds("finite_mixture", with_options(data), init, 9, repeats)
 
 
 def main() -> None:
@@ -87,11 +98,11 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.families) - set(THETA):
         parser.error(f"there is no family {unknown.pop()!r}; choose from {', '.join(THETA)}")
-    print("| Family | Textbook, us | Ours, us | Ratio | Target |\n|---|---|---|---|---|")
+    print("| Family | Loop, µs | With our flags, µs | Ours, µs | Ratios |\n|---|--:|--:|--:|--:|")
     for name in arguments.families:
-        textbook, ours = compare(name, arguments.repeats)
-        target = 15 if name == "normal" else 10
-        print(f"| {name} | {textbook:.0f} | {ours:.0f} | {textbook / ours:.1f} | {target} |")
+        plain, tuned, ours = compare(name, arguments.repeats)
+        ratios = f"{plain / ours:.1f}, {tuned / ours:.1f}"
+        print(f"| {name} | {plain:.0f} | {tuned:.0f} | {ours:.0f} | {ratios} |")
 
 
 if __name__ == "__main__":
