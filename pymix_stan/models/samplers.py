@@ -178,7 +178,9 @@ class Nuts(Sampler):
             self.metrics = [peak.covariance for peak in chosen]
             self.step_sizes, self.windows = [0.7] * len(chosen), ()
             self.caution -= self.position.shape[1] <= _FEW_DIMENSIONS
-        return not self.windows and peaks[-1].log_mass > peaks[0].log_mass - 0.1
+        # The climb stops at a tolerance relative to the log density.
+        slack = 0.1 + 1e-7 * abs(peaks[0].log_mass)
+        return not self.windows and peaks[-1].log_mass > peaks[0].log_mass - slack
 
     def seconds_per_step(self) -> float:
         return self.gradients_per_step * self.program.gradient_seconds()
