@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
+from pymix_stan import arrays
+
 __all__ = ["assign", "ecr", "order", "permute", "pivot", "stephens"]
 
 _Floats = NDArray[np.float64]
@@ -319,15 +321,7 @@ def _align(features: Any, k: int, price: _Pricing, members: list[_Ints]) -> _Int
 
 
 def _finite(values: ArrayLike, name: str, axes: tuple[str, ...]) -> _Floats:
-    array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, not {array.dtype}.")
-    if array.ndim != len(axes) or array.size == 0:
-        raise ValueError(f"{name} must have shape ({', '.join(axes)}), none 0, not {array.shape}.")
-    if not np.isfinite(array).all():
-        where = np.argwhere(~np.isfinite(array))[0].tolist()
-        raise ValueError(f"{name}{where} is NaN or infinite: remove or replace it.")
-    return array.astype(np.float64, copy=False)
+    return arrays.checked(values, name, axes).astype(np.float64, copy=False)
 
 
 def _labels(values: ArrayLike, name: str, axes: tuple[str, ...]) -> _Ints:

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
+from pymix_stan import arrays
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Term = Callable[[Any], Any]
@@ -31,21 +33,9 @@ def loss_term(loss: str) -> Term:
     return _TERMS[loss]
 
 
-def _numbers(values: ArrayLike, name: str, axes: tuple[str, ...]) -> NDArray[Any]:
-    array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold numbers, not {array.dtype}.")
-    if array.ndim != len(axes) or array.size == 0:
-        raise ValueError(f"{name} must have shape ({', '.join(axes)}), none 0, not {array.shape}.")
-    if not np.isfinite(array).all():
-        where = np.argwhere(~np.isfinite(array))[0].tolist()
-        raise ValueError(f"{name}{where} is NaN or infinite: remove or replace it.")
-    return array
-
-
 def _renumbered(values: ArrayLike, name: str, axes: tuple[str, ...]) -> Ints:
     """Check labels, and number them from 0 with no gaps along the last axis."""
-    array = _numbers(values, name, axes)
+    array = arrays.checked(values, name, axes)
     if array.dtype.kind == "f" and (array != np.floor(array)).any():
         raise ValueError(f"{name} must hold whole numbers: pass labels, not probabilities.")
     order = np.argsort(array)
@@ -71,7 +61,7 @@ def as_labels(labels: ArrayLike, rows: int | None = None, name: str = "labels") 
 
 def as_shares(counts: ArrayLike | None, rows: int) -> Floats:
     """Check the rows' weights, and scale them to sum to 1."""
-    counts = np.ones(rows) if counts is None else _numbers(counts, "counts", ("rows",))
+    counts = np.ones(rows) if counts is None else arrays.checked(counts, "counts", ("rows",))
     if len(counts) != rows or counts.min() <= 0:
         raise ValueError(f"counts must be {rows} positive numbers, one per row.")
     weights = counts.astype(np.float64)
