@@ -1,13 +1,13 @@
 """Which rows belong together, and the clusters of one representative partition."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import scipy
 
-from pymix_stan import partition, predict
-from pymix_stan.draws import Draws, chunk_size, log_terms, normalise
+from pymix_stan import matching, partition, predict
+from pymix_stan.draws import Draws, by_reach, chunk_size
 from pymix_stan.posterior import Posterior
 from pymix_stan.rows import UNKNOWN, Rows
 
@@ -18,7 +18,6 @@ MOST_SIMILAR = 10_000
 _PARTITION_DRAWS = 500
 _SURELY_HELD = 100
 _FAR_ROWS = 20
-_ROWS_PER_CLUSTER = 16
 
 
 def count_by_draw(posterior: Posterior) -> np.ndarray:
@@ -48,9 +47,8 @@ def similarity(posterior: Posterior) -> np.ndarray:
     distinct, place = rows.merge()
     total = np.zeros((distinct.n_units, distinct.n_units))
     draws = posterior.draws.thinned(max(_PARTITION_DRAWS, 2_000_000 // distinct.n_units))
-    step = max(1, 4_000_000 // (draws.k * len(distinct)))
-    for first in range(0, len(draws), step):
-        shares = predict.shares(posterior, distinct, draws.take(slice(first, first + step)))
+    for _, block in draws.blocks(len(distinct), 4_000_000):
+        shares = predict.shares(posterior, distinct, block)
         shares = shares[shares.max(axis=2) > 1e-6]
         total += shares.T @ shares
     result = np.minimum(total / len(draws), 1)[np.ix_(place, place)]
@@ -95,12 +93,15 @@ class Clustering:
         draws = self.posterior.draws.thinned(_PARTITION_DRAWS)
         units, copy = np.unique(self._panel[0], return_inverse=True)
         rows = self._merged[0].take_units(units)
-        rng = np.random.default_rng(0)
-        step = max(1, 1_000_000 // (draws.k * len(copy)))
-        some = (draws.take(slice(first, first + step)) for first in range(0, len(draws), step))
-        return np.concatenate(
-            [predict.choose(rng, predict.shares(self.posterior, rows, d)[..., copy]) for d in some]
-        )
+        rng, labels = np.random.default_rng(0), np.empty((len(draws), len(copy)), int)
+        for at, own in by_reach(draws, rows):
+            members = np.arange(len(units))[at]
+            copies = np.flatnonzero(np.isin(copy, members))
+            for some, block in own.blocks(len(copies)):
+                odds = predict.shares(self.posterior, rows.take(at), block)
+                chosen = predict.choose(rng, odds[..., np.searchsorted(members, copy[copies])])
+                labels[some, copies] = np.take_along_axis(block.source, chosen, axis=1)
+        return labels
 
     @cached_property
     def _estimate(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -115,39 +116,10 @@ class Clustering:
         return units, np.unique(chosen, return_inverse=True)[1], votes.sum(axis=1)
 
     @cached_property
-    def _overlap(self) -> np.ndarray:
-        """How many rows of each cluster each component holds: (draw, cluster, component)."""
+    def _matched(self) -> matching.Matched:
         units, labels, counts = self._estimate
-        draws, problem = self.posterior.draws, self.posterior.problem
-        overlap = np.zeros((len(draws), labels.max() + 1, draws.k))
-        nearness = np.full(overlap.shape, -np.inf)
-        for c in range(overlap.shape[1]):
-            members = self._merged[0].take_units(units[labels == c])
-            if members.subject is None:
-                members = members.with_count(counts[labels == c])
-            members = members.sample_units(_ROWS_PER_CLUSTER)
-            scale = counts[labels == c].sum() / members.unit_count.sum()
-            for chunk in members.chunks(chunk_size(draws)):
-                terms = log_terms(problem.components, draws, chunk)
-                nearness[:, c] = np.maximum(nearness[:, c], terms.max(axis=2))
-                normalise(terms)
-                overlap[:, c] += np.nan_to_num(terms, copy=False) @ chunk.unit_count * scale
-        # A component that holds no row at all goes with the nearest cluster.
-        return overlap + 1e-200 * (nearness == nearness.max(axis=1, keepdims=True))
-
-    @cached_property
-    def _unordered(self) -> Draws:
-        draws, overlap = self.posterior.draws, self._overlap
-        owned = overlap.argmax(axis=1)[:, None] == np.arange(overlap.shape[1])[:, None]
-        # Where a draw merges two clusters, the smaller has no weight and borrows its parameters.
-        shares = overlap * owned
-        borrows = shares.sum(axis=2) < 0.1 * overlap.sum(axis=2)
-        shares[borrows] = overlap[borrows]
-        shares /= shares.sum(axis=2, keepdims=True)
-        parameters = self.posterior.problem.components.pool(draws.parameters, shares)
-        with np.errstate(divide="ignore"):
-            log_weight = np.log(np.einsum("sck,sk->sc", owned, draws.weight))
-        return replace(draws, log_weight=log_weight, parameters=parameters)
+        rows = self._merged[0].take_units(units)
+        return matching.match(self.posterior, rows, labels, counts)
 
     @cached_property
     def _number(self) -> np.ndarray:
@@ -155,10 +127,10 @@ class Clustering:
         problem = self.posterior.problem
         if not problem.weights.clusters_unknown:
             # A cluster takes the number of the component that it is.
-            overlap = self._overlap.mean(axis=0)
+            overlap = self._matched.overlap
             room = np.zeros((len(overlap), len(overlap)))
             return scipy.optimize.linear_sum_assignment(np.hstack([overlap, room]), True)[1]
-        location = problem.components.location(self._unordered.parameters).mean(axis=0)
+        location = problem.components.location(self._matched.draws.parameters).mean(axis=0)
         units, labels, _ = self._estimate
         known = np.full(len(location), np.inf)
         if (label := self._merged[0].unit_label) is not None:
@@ -169,27 +141,30 @@ class Clustering:
     @cached_property
     def assigned(self) -> np.ndarray:
         """The cluster that each component belongs to in each draw."""
-        return self._number[self._overlap.argmax(axis=1)]
+        return self._number[self._matched.owner]
 
     @cached_property
     def draws(self) -> Draws:
         """The weight and parameters of each cluster, where the number of clusters is unknown."""
         order = np.argsort(self._number)
-        return self._unordered.rearranged(lambda values: values[:, order])
+        return self._matched.draws.rearranged(lambda values: values[:, order])
 
     def permutations(self) -> np.ndarray:
         """Puts each cluster's main component first, in order, and the others after by weight."""
         draws = self.posterior.draws
-        overlap = self._overlap[:, np.argsort(self._number)][:, : draws.k]
-        result = np.argsort(-draws.log_weight, axis=1)
-        for d, (held, by_weight) in enumerate(zip(overlap, result, strict=True)):
-            main = scipy.optimize.linear_sum_assignment(held, maximize=True)[1]
-            is_rest = np.ones(draws.k, bool)
-            is_rest[main] = False
-            result[d] = np.concatenate([main, by_weight[is_rest[by_weight]]])
-        return result
+        main = self._matched.main[:, np.argsort(self._number)]
+        rank = np.argsort(np.argsort(-draws.log_weight, axis=1), axis=1)
+        draw, cluster = np.nonzero(main >= 0)
+        rank[draw, main[draw, cluster]] = cluster - main.shape[1]
+        return np.argsort(rank, axis=1)
+
+    @cached_property
+    def _own_membership(self) -> np.ndarray:
+        return self.membership(self._merged[0])
 
     def membership(self, rows: Rows) -> np.ndarray:
+        if rows is self.posterior.problem.observed.rows:
+            return self._own_membership[self._merged[1]]
         result = predict.membership(self.posterior, rows, self.assigned)
         return np.pad(result, ((0, 0), (0, self._number.max() + 1 - result.shape[1])))
 
@@ -199,12 +174,11 @@ class Clustering:
         rows, place = self._merged
         units, labels, _ = self._estimate
         result = np.zeros(rows.n_units, int)
-        if len(units) < rows.n_units:
-            result = self.membership(rows).argmax(axis=1)
-        if self._panel[1].max() == 1:
+        is_whole = self._panel[1].max() == 1
+        if len(units) < rows.n_units or not is_whole:
+            result = self._own_membership.argmax(axis=1)
+        if is_whole:
             result[units] = self._number[labels]
-        elif len(units) == rows.n_units:
-            result = self.membership(rows).argmax(axis=1)
         return result[place]
 
     def uncertainty(self) -> np.ndarray:

@@ -25,14 +25,14 @@ def difference(
     if cdf and (rows.y.ndim > 1 or "upper" in rows.extras):
         raise ValueError("cdf=True is for points in one column.")
 
-    def evaluate(chunk: Rows) -> np.ndarray:
+    def evaluate(_: Posterior, chunk: Rows) -> np.ndarray:
         both = [
             replace(chunk, extras=chunk.extras | {"group": np.full(len(chunk), j)}) for j in pair
         ]
-        return np.subtract(*(np.exp(predict.log_lik(posterior, each)) for each in both))
+        return np.subtract(*(np.exp(predict.log_density_draws(posterior, each)) for each in both))
 
     rows = rows.within(-np.inf, rows.y) if cdf else rows
-    return predict.summarise(posterior.draws, rows, prob, evaluate)
+    return predict.summarise(posterior, rows, prob, evaluate)
 
 
 def similarity(posterior: Posterior) -> pd.DataFrame:

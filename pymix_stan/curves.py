@@ -1,7 +1,7 @@
 """Results that depend on covariates: regression functions, conditional densities and weights."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,18 +16,17 @@ from pymix_stan.observations import Observations, by_name
 from pymix_stan.posterior import Posterior
 from pymix_stan.rows import Rows
 
+_PATTERNS_KEPT = 16
+
 
 def _band(
-    posterior: Posterior, points: Observations, prob: float, evaluate: Callable[[Rows], np.ndarray]
+    posterior: Posterior, points: Observations, prob: float, evaluate: predict.Evaluate
 ) -> pd.DataFrame:
-    """Summarise `evaluate`, which gives a (draw, row) array."""
-    return predict.frame(
-        predict.summarise(posterior.draws, points.rows, prob, evaluate), points.index
-    )
+    return predict.frame(predict.summarise(posterior, points.rows, prob, evaluate), points.index)
 
 
 def regression(posterior: Posterior, data: Any, given: dict[str, Any], prob: float) -> pd.DataFrame:
-    problem, draws = posterior.problem, posterior.draws
+    problem = posterior.problem
     components = problem.components
     if not isinstance(components, RegressionComponents):
         raise ValueError(
@@ -37,10 +36,9 @@ def regression(posterior: Posterior, data: Any, given: dict[str, Any], prob: flo
     points = components.covariates(*by_name(data, given), problem.observed)
     points = with_weight_covariates(points, data, problem.observed.codings.get("z"))
 
-    def evaluate(rows: Rows) -> np.ndarray:
-        return np.sum(
-            np.exp(log_weights(draws, rows)) * components.means(draws.parameters, rows), 1
-        )
+    def evaluate(own: Posterior, rows: Rows) -> np.ndarray:
+        means = components.means(own.draws.parameters, rows)
+        return np.sum(np.exp(log_weights(own.draws, rows)) * means, axis=1)
 
     return _band(posterior, points, prob, evaluate)
 
@@ -66,16 +64,15 @@ def _places(observed: Observations, data: Any) -> tuple[Rows, pd.Index]:
 
 def weights(posterior: Posterior, data: Any, assigned: np.ndarray | None) -> pd.DataFrame:
     """Mean weights by group, site or covariates: of components, or of their `assigned` clusters."""
-    (rows, index), draws = _places(posterior.problem.observed, data), posterior.draws
-    owner = (
-        np.broadcast_to(np.arange(draws.k), (len(draws), draws.k)) if assigned is None else assigned
-    )
-    merge = (owner.reshape(-1, 1) == np.arange(owner.max() + 1)) / len(draws)
+    rows, index = _places(posterior.problem.observed, data)
+    owner = posterior.draws.source if assigned is None else assigned
+    n_columns = owner.max() + 1
 
-    def evaluate(rows: Rows) -> np.ndarray:
-        return np.exp(log_weights(draws, rows)).reshape(len(merge), -1).T @ merge
+    def evaluate(own: Posterior, rows: Rows) -> np.ndarray:
+        totals = predict.totalling(np.take_along_axis(owner, own.draws.source, axis=1), n_columns)
+        return (totals @ np.exp(log_weights(own.draws, rows)).reshape(totals.shape[1], -1)).T
 
-    values = predict.in_chunks(draws, rows, evaluate)
+    values = predict.in_chunks(posterior, rows, evaluate)
     return pd.DataFrame(values, index, pd.RangeIndex(values.shape[1], name="component"))
 
 
@@ -121,8 +118,8 @@ def conditional_density(posterior: Posterior, target: Any, data: Any, prob: floa
     points, column = _some_columns(posterior, data, target)
     points.refuse(np.isnan(points.rows.y[:, column]), f"has no {target}", "Give a value to score.")
 
-    def evaluate(rows: Rows) -> np.ndarray:
-        both, given = (predict.log_lik(posterior, each) for each in (rows, _without(rows, column)))
+    def evaluate(own: Posterior, rows: Rows) -> np.ndarray:
+        both, given = (predict.log_lik(own, each) for each in (rows, _without(rows, column)))
         return np.exp(both - given)
 
     return _band(posterior, points, prob, evaluate)
@@ -131,19 +128,20 @@ def conditional_density(posterior: Posterior, target: Any, data: Any, prob: floa
 def conditional(posterior: Posterior, target: Any, data: Any, prob: float) -> pd.DataFrame:
     """E[target | the rest]: each component's line, weighted by how likely it makes the rest."""
     points, column = _some_columns(posterior, data, target)
-    draws = posterior.draws
-    mu, cov = draws.parameters["mu"], draws.parameters["cov"]
-    slopes: dict[bytes, np.ndarray] = {}
 
-    def evaluate(rows: Rows) -> np.ndarray:
+    @lru_cache(_PATTERNS_KEPT)
+    def slopes(own: Posterior, held: tuple[int, ...]) -> np.ndarray:
+        mu, cov = own.draws.parameters["mu"], own.draws.parameters["cov"]
+        return gaussian.slopes(mu, cov, column, np.array(held, int))
+
+    def evaluate(own: Posterior, rows: Rows) -> np.ndarray:
+        draws, mu = own.draws, own.draws.parameters["mu"]
         shares = log_terms(posterior.problem.components, draws, rows)
         normalise(shares)
         patterns, which = np.unique(~np.isnan(rows.y), axis=0, return_inverse=True)
         result = np.empty((len(draws), len(rows)))
         for p, held in enumerate(patterns):
-            if held.tobytes() not in slopes:
-                slopes[held.tobytes()] = gaussian.slopes(mu, cov, column, np.flatnonzero(held))
-            slope, at = slopes[held.tobytes()], which == p
+            slope, at = slopes(own, tuple(np.flatnonzero(held))), which == p
             intercept = mu[..., column] - np.sum(slope * mu[..., held], axis=-1)
             lines = intercept[..., None] + slope @ rows.y[at][:, held].T
             result[:, at] = np.sum(shares[..., at] * lines, axis=1)

@@ -81,7 +81,7 @@ def label_free(posterior: Posterior) -> dict[str, np.ndarray]:
     """Quantities whose draws mean the same however the components are numbered."""
     draws, problem = posterior.draws, posterior.problem
     probes = problem.sketch.sample_units(_PROBES).without("label")
-    at_probes = predict.in_chunks(draws, probes, lambda rows: predict.log_lik(posterior, rows).T)
+    at_probes = predict.log_density_draws(posterior, probes).T
     quantities = {f"the density at probe {i + 1}": values for i, values in enumerate(at_probes)}
     quantities["the log-likelihood"] = draws.stats["log_lik"]
     if problem.weights.clusters_unknown:

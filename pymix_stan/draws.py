@@ -1,6 +1,6 @@
 """Values of a mixture's unknowns, and the likelihood of rows under them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -57,6 +57,12 @@ class Draws:
         """At most `most` draws, evenly spaced."""
         return self.take(np.linspace(0, len(self) - 1, min(most, len(self))).astype(int))
 
+    def blocks(self, depth: int, cells: int = 1_000_000) -> Iterator[tuple[slice, "Draws"]]:
+        """Consecutive draws, so few that a (draw, component, `depth`) array has about `cells`."""
+        step = max(1, cells // (self.k * depth))
+        for first in range(0, len(self), step):
+            yield slice(first, first + step), self.take(slice(first, first + step))
+
     def last(self) -> "Draws":
         """The final draw of each chain."""
         length = len(self) // self.chains
@@ -66,6 +72,11 @@ class Draws:
         """Apply one change along the component axis to everything that has one."""
         parameters = {name: move(values) for name, values in self.parameters.items()}
         return replace(self, log_weight=move(self.log_weight), parameters=parameters)
+
+    @property
+    def source(self) -> np.ndarray:
+        """Each component's number, which for a piece from `by_reach` is its number in the whole."""
+        return self.parameters.get("source", np.broadcast_to(range(self.k), self.log_weight.shape))
 
     def permuted(self, permutations: np.ndarray) -> "Draws":
         return self.rearranged(lambda values: relabel.permute(values, permutations))
@@ -101,6 +112,25 @@ def log_weights(draws: Draws, rows: Rows) -> np.ndarray:
         with np.errstate(divide="ignore"):
             return np.log(sites.weights_at(draws.parameters, draws.common, rows.extras))
     return draws.log_weight[..., None]
+
+
+def by_reach(draws: Draws, rows: Rows) -> Iterator[tuple[np.ndarray | slice, Draws]]:
+    """Split rows into sets, each with the draws of only those components that it can join.
+
+    Groups may have components of their own, and the work must not grow with rows times groups.
+    """
+    group = rows.extras.get("group")
+    if group is None or not groups.has_parts(draws.parameters):
+        yield slice(None), draws
+        return
+    each = np.arange(len(draws))[:, None]
+    for j in np.unique(group):
+        source = groups.components_of(draws.parameters, draws.common, j)
+        own = draws.rearranged(lambda values: values[each, source])  # noqa: B023
+        log_weight = log_weights(own, Rows.of(np.zeros(1), group=np.array([j])))[..., 0]
+        del own.parameters["part"]
+        own.parameters["source"] = source
+        yield np.flatnonzero(group == j), replace(own, log_weight=log_weight)
 
 
 def log_terms(components: Components, draws: Draws, rows: Rows) -> np.ndarray:

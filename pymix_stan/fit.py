@@ -165,7 +165,8 @@ class Fit:
         import xarray as xr
 
         points = self._points(x, observed)
-        values = self._sampled.draws.by_chain(predict.density_draws(self._posterior, points.rows))
+        values = np.exp(predict.log_density_draws(self._posterior, points.rows))
+        values = self._sampled.draws.by_chain(values)
         coords = {"chain": range(values.shape[0]), "draw": range(values.shape[1])}
         return xr.DataArray(
             values, coords | {"point": report.axis(points.unit_index)}, name="density"

@@ -1,5 +1,8 @@
 """Categorical columns: their levels, and the code of each value."""
 
+from itertools import compress
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -8,18 +11,19 @@ from pymix_stan.columns import refuse
 MISSING = -1
 
 
-def _answers(column: pd.Series) -> pd.Series:
-    """The values as plain objects; blank text is a gap, as a spreadsheet would have it."""
-    values = column.astype(object)
-    blank = [
-        value for value in values.dropna().unique() if isinstance(value, str) and not value.strip()
-    ]
-    return values.where(values.notna() & ~values.isin(blank), None)
+def _answers(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Each row's position among the distinct values, or MISSING, and those as plain objects."""
+    positions, distinct = pd.factorize(column)
+    found = distinct.astype(object).tolist()
+    # Blank text is a gap, as a spreadsheet would have it.
+    is_blank = np.array([isinstance(x, str) and not x.strip() for x in found], bool)
+    kept = np.append(np.where(is_blank, MISSING, np.cumsum(~is_blank) - 1), MISSING)
+    return kept[positions], list(compress(found, ~is_blank))
 
 
 def levels(column: pd.Series, name: str) -> pd.Index:
     """The distinct values that occur: in a categorical's own order, and otherwise sorted."""
-    found = _answers(column).dropna().unique().tolist()
+    found = _answers(column)[1]
     if isinstance(column.dtype, pd.CategoricalDtype):
         found = [level for level in column.cat.categories if level in found]
     else:
@@ -38,11 +42,10 @@ def levels(column: pd.Series, name: str) -> pd.Index:
 
 def codes(column: pd.Series, known: pd.Index, name: str, *, missing: bool) -> np.ndarray:
     """The position of each value among the `known` levels."""
-    values = _answers(column)
-    gaps = values.isna().to_numpy()
+    positions, distinct = _answers(column)
+    gaps = positions == MISSING
     if not missing:
         refuse(gaps, column, name, "has missing values", "Remove those rows or fill them.")
-    positions, distinct = pd.factorize(values)
     lookup = {level: i for i, level in enumerate(known)}
     result = np.array([*(lookup.get(value, MISSING) for value in distinct), MISSING])[positions]
     fault = "has a level that the fit never saw"

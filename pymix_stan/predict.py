@@ -1,22 +1,36 @@
 """Densities, memberships and new data under the draws, worked out a few rows at a time."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from pymix_stan import interpolate, limits, related
 from pymix_stan.design import with_weight_covariates
-from pymix_stan.draws import Draws, chunk_size, log_terms, log_weights, normalise, unit_log_lik
+from pymix_stan.draws import (
+    Draws,
+    by_reach,
+    chunk_size,
+    log_terms,
+    log_weights,
+    normalise,
+    unit_log_lik,
+)
 from pymix_stan.kernels import Binomial, Poisson
 from pymix_stan.observations import Observations, clipped, outside
 from pymix_stan.posterior import Posterior
 from pymix_stan.rows import Rows
 from pymix_stan.weights import covariates
 
+Evaluate = Callable[[Posterior, Rows], np.ndarray]
+"""Works on a modest number of rows, under the posterior of the components that they can join."""
+
 _TOLERANCE = 1e-7
+_MEMBERSHIP_TOLERANCE = 1e-5
+"""A hundredth of the Monte Carlo error of a membership that is in doubt."""
 _MOST_REJECTED_ROUNDS = 60
 
 
@@ -43,8 +57,15 @@ def check_possible(posterior: Posterior, observed: Observations) -> None:
     observed.refuse(impossible, "has values that no component can give", "Leave those rows out.")
 
 
-def in_chunks(draws: Draws, rows: Rows, evaluate: Callable[[Rows], np.ndarray]) -> np.ndarray:
-    return np.concatenate([evaluate(chunk) for chunk in rows.chunks(chunk_size(draws))])
+def in_chunks(posterior: Posterior, rows: Rows, evaluate: Evaluate) -> np.ndarray:
+    """A row of results for each unit, from a few at a time."""
+    pieces, places = [], []
+    for at, draws in by_reach(posterior.draws, rows):
+        own = posterior if draws is posterior.draws else Posterior(posterior.problem, draws)
+        pieces += [evaluate(own, chunk) for chunk in rows.take(at).chunks(chunk_size(draws))]
+        places.append(np.arange(rows.n_units)[at])
+    result = np.concatenate(pieces)
+    return result if len(places) == 1 else result[np.argsort(np.concatenate(places))]
 
 
 def log_lik(posterior: Posterior, rows: Rows) -> np.ndarray:
@@ -60,54 +81,50 @@ def log_lik(posterior: Posterior, rows: Rows) -> np.ndarray:
 def by_unit(
     posterior: Posterior,
     rows: Rows,
-    evaluate: Callable[[Rows], np.ndarray],
+    evaluate: Evaluate,
     tolerance: np.ndarray | float = _TOLERANCE,
 ) -> np.ndarray:
     """A row of results for each unit, however many there are."""
     return interpolate.by_unit(
         posterior.problem.components,
         rows,
-        lambda some: in_chunks(posterior.draws, some, evaluate),
+        lambda some: in_chunks(posterior, some, evaluate),
         tolerance,
     )
 
 
 def log_density(posterior: Posterior, rows: Rows) -> np.ndarray:
-    posterior = posterior.for_rows
+    def evaluate(own: Posterior, chunk: Rows) -> np.ndarray:
+        return normalise(log_lik(own, chunk)[None]).T - np.log(len(own.draws))
 
-    def evaluate(chunk: Rows) -> np.ndarray:
-        by_draw = log_lik(posterior, chunk)[None]
-        return normalise(by_draw).T - np.log(len(posterior.draws))
-
-    return by_unit(posterior, rows, evaluate)[:, 0]
+    return by_unit(posterior.for_rows, rows, evaluate)[:, 0]
 
 
-def density_draws(posterior: Posterior, rows: Rows) -> np.ndarray:
+def log_density_draws(posterior: Posterior, rows: Rows) -> np.ndarray:
+    """Shaped (draw, unit)."""
     limits.check(
         len(posterior.draws) * rows.n_units,
         "draws times points",
         "Pass fewer points at a time, or use density().",
     )
-    return np.exp(in_chunks(posterior.draws, rows, lambda chunk: log_lik(posterior, chunk).T)).T
+    return in_chunks(posterior, rows, lambda own, chunk: log_lik(own, chunk).T).T
 
 
 def band(posterior: Posterior, rows: Rows, prob: float) -> np.ndarray:
     """The mean, lower and upper limit of each unit's density or probability."""
-    return summarise(posterior.draws, rows, prob, lambda chunk: np.exp(log_lik(posterior, chunk)))
+    return summarise(posterior, rows, prob, lambda own, chunk: np.exp(log_lik(own, chunk)))
 
 
-def summarise(
-    draws: Draws, rows: Rows, prob: float, evaluate: Callable[[Rows], np.ndarray]
-) -> np.ndarray:
+def summarise(posterior: Posterior, rows: Rows, prob: float, evaluate: Evaluate) -> np.ndarray:
     """The mean, lower and upper limit for each unit of what `evaluate` gives by draw and unit."""
     tails = tail_levels(prob)
 
-    def ends(chunk: Rows) -> np.ndarray:
-        values = evaluate(chunk).T
+    def ends(own: Posterior, chunk: Rows) -> np.ndarray:
+        values = evaluate(own, chunk).T
         return np.column_stack([values.mean(axis=1), *np.quantile(values, tails, axis=1)])
 
     distinct, place = rows.merge()
-    return in_chunks(draws, distinct, ends)[place]
+    return in_chunks(posterior, distinct, ends)[place]
 
 
 def cdf(posterior: Posterior, rows: Rows, prob: float) -> np.ndarray:
@@ -141,21 +158,26 @@ def shares(posterior: Posterior, rows: Rows, draws: Draws | None = None) -> np.n
     return terms
 
 
+def totalling(owner: np.ndarray, n_owners: int) -> Any:
+    """The sparse matrix that averages over draws the total of the components that each one owns."""
+    cells = np.arange(owner.size + 1)
+    entries = np.full(owner.size, 1 / len(owner)), owner.ravel(), cells
+    return scipy.sparse.csc_array(entries, (n_owners, owner.size))
+
+
 def membership(posterior: Posterior, rows: Rows, assigned: np.ndarray | None = None) -> np.ndarray:
     """Mean memberships of components, or of the clusters `assigned` to them in each draw."""
-    if assigned is not None:
-        merge = 1.0 * (
-            assigned[posterior.row_draws].reshape(-1, 1) == np.arange(assigned.max() + 1)
-        )
-    posterior = posterior.for_rows
+    owner = (posterior.draws.source if assigned is None else assigned)[posterior.row_draws]
+    n_columns = 1 + int(owner.max() if assigned is None else assigned.max())
 
-    def evaluate(chunk: Rows) -> np.ndarray:
-        by_draw = shares(posterior, chunk)
-        if assigned is None:
-            return by_draw.mean(axis=0).T
-        return by_draw.reshape(len(merge), -1).T @ merge
+    @lru_cache(1)
+    def totals(own: Posterior) -> Any:
+        return totalling(np.take_along_axis(owner, own.draws.source, axis=1), n_columns)
 
-    result = by_unit(posterior, rows, evaluate)
+    def evaluate(own: Posterior, chunk: Rows) -> np.ndarray:
+        return (totals(own) @ shares(own, chunk).reshape(-1, chunk.n_units)).T
+
+    result = by_unit(posterior.for_rows, rows, evaluate, _MEMBERSHIP_TOLERANCE)
     np.maximum(result, 0, out=result)
     result /= result.sum(axis=1, keepdims=True)
     return result
@@ -166,14 +188,18 @@ def rates(posterior: Posterior, prob: float) -> np.ndarray:
     components = posterior.problem.components
     if not all(isinstance(kernel, Binomial | Poisson) for kernel in components.kernels):
         raise ValueError("rates() is for mixtures of binomial or Poisson kernels alone.")
-    values = components.location(posterior.draws.parameters).ravel()
-    order = np.argsort(values)
     tails = np.array(tail_levels(prob))
 
-    def evaluate(chunk: Rows) -> np.ndarray:
-        mass = shares(posterior, chunk).reshape(len(values), -1).T / len(posterior.draws)
-        reached = np.cumsum(mass[:, order], axis=1)
-        ends = [values[order][np.argmax(reached >= tail, axis=1)] for tail in tails]
+    @lru_cache(1)
+    def in_order(own: Posterior) -> tuple[np.ndarray, np.ndarray]:
+        values = components.location(own.draws.parameters).ravel()
+        return np.argsort(values), np.sort(values)
+
+    def evaluate(own: Posterior, chunk: Rows) -> np.ndarray:
+        order, values = in_order(own)
+        mass = shares(own, chunk).reshape(len(values), -1)[order].T / len(own.draws)
+        reached = np.cumsum(mass, axis=1)
+        ends = [values[np.argmax(reached >= tail, axis=1)] for tail in tails]
         return np.column_stack([mass @ values, *ends])
 
     return by_unit(posterior, posterior.problem.observed.rows, evaluate)

@@ -38,8 +38,8 @@ def loo(posterior: Posterior) -> Any:
     limits.check(3 * observed.n_units, "rows, counting repeats, times 3", "Use log_density().")
     is_many = len(posterior.problem.compressed) > _MANY_ROWS
 
-    def evaluate(rows: Rows) -> np.ndarray:
-        log_lik = (_site_left_out if "site" in rows.extras else predict.log_lik)(posterior, rows).T
+    def evaluate(own: Posterior, rows: Rows) -> np.ndarray:
+        log_lik = (_site_left_out if "site" in rows.extras else predict.log_lik)(own, rows).T
         result = np.column_stack([log_lik[:, 0], np.zeros((len(log_lik), 2))])
         varies = np.isfinite(log_lik).all(axis=1)
         varies[varies] = np.ptp(log_lik[varies], axis=1) > 1e-12

@@ -33,6 +33,7 @@ functions {
   #include functions/moments.stanfunctions
   #include functions/pair_moves.stanfunctions
   #include functions/tail_moves.stanfunctions
+  #include functions/packing.stanfunctions
   #include functions/parameter_updates.stanfunctions
   #include functions/label_swaps.stanfunctions
   #include functions/groups.stanfunctions
@@ -104,10 +105,6 @@ transformed data {
   int moves_pairs = n_moves > 0 && n_kernels == 1 && size(label) + size(group) == 0 && n_free > 0;
   int moves_tail = n_moves > 1 && K > 1 && rows(stick_shapes) + size(group) == 0 && !random_k;
   real usual_size = size(row_size) > 0 ? mean(row_size) : 1;
-  array[n_kernels] matrix[4, N] stats_by_column;
-  for (b in 1 : n_kernels) {
-    stats_by_column[b] = stats[b]';
-  }
   #include blocks/groups_prepare.stanpart
   int moves_parts = grouped_by == NESTED_DP() && n_moves > 0 && n_free > 0 && part_size > 1;
   int regroups = grouped_by == NESTED_DP() && has_evidence(slot[1], is_shared, rule, slot_prior);
@@ -130,9 +127,20 @@ generated quantities {
     matrix[K, P] atoms = fill_theta(raw, slot, slot_prior, fixed);
     real rate = exp(sum(log_precision_rate));
     for (sweep in 1 : n_warmup + n_draws * thin) {
-      matrix[U, active] terms = all_terms(kernel, stats, centre, intervals, interval_flags,
-                                          subject, row_count, label, atoms[1 : active],
-                                          log_weight[1 : active]);
+      matrix[U, J > 0 ? n_group_columns : active] terms;
+      if (J == 0) {
+        terms = all_terms(kernel, stats, centre, intervals, interval_flags, subject, row_count,
+                          label, atoms[1 : active], log_weight[1 : active]);
+      }
+      for (j in 1 : J) {
+        #include blocks/groups_terms_start.stanpart
+        int last_flag = n_flags > 0 ? last : first - 1;
+        group_terms = all_terms(kernel, {stats[1, first : last]}, centre,
+                                {intervals[1, first : last_flag]},
+                                interval_flags[first : last_flag], subject, row_count, label,
+                                atoms[own], log_weight[1 : size(own)]);
+        #include blocks/groups_terms_end.stanpart
+      }
       #include blocks/gibbs_odds.stanpart
       if (moves_pairs && active > 1) {
         matrix[active, P] moved = atoms[1 : active];
@@ -167,16 +175,20 @@ generated quantities {
       
       // Parameters with rows come first. The others are summed out while the precision rate, the
       // labels and the number of components move, and are then drawn from their prior.
-      matrix[N, active] taken = size(subject) > 0
-                                ? diag_pre_multiply(row_count, unit_taken[subject]) : unit_taken;
-      matrix[4, K] sums = rep_matrix(0, 4, K);
-      for (k in 1 : active) {
+      matrix[N, cols(odds)] taken = size(subject) > 0
+                                    ? diag_pre_multiply(row_count, unit_taken[subject])
+                                    : unit_taken;
+      array[J] matrix[4, n_group_columns] group_sums = sums_by_group(stats[1], taken, group_start);
+      matrix[4, K] sums = J > 0 ? sums_by_component(group_sums, components, K)
+                          : rep_matrix(0, 4, K);
+      for (k in 1 : active * (J == 0)) {
         if (sizes[k] > 0) {
-          sums[ : , k] = stats_by_column[kernel_of(k, n_kernels)] * taken[ : , k];
+          sums[ : , k] = (taken[ : , k]' * stats[kernel_of(k, n_kernels)])';
         }
       }
       atoms = update_theta_rng(1, atoms, active, slot, slot_prior, rule, is_shared, rate, sums,
-                               taken, kernel, centre, stats, intervals, interval_flags);
+                               taken, (group_start, components), kernel, centre, stats, intervals,
+                               interval_flags);
       if (has_hierarchy) {
         array[n_kernels * P] int members = rep_array(0, n_kernels * P);
         real precision = 0;
@@ -193,8 +205,6 @@ generated quantities {
                                                            rate, centre[1]);
         // Sums of squares cannot resolve components that are very much narrower than the data.
         if (P == 1 || atom_prior[3] > 1e-10 * square(atom_prior[6])) {
-          array[J] matrix[4, part_size] group_sums = sums_by_group(stats_by_column[1], unit_taken,
-                                                                   group, chosen, part_size);
           (chosen, atoms, group_taken) = regroup_rng(2, chosen, atoms, group_sums, 2, group_value,
                                                      concentration, atom_prior);
         }
@@ -209,7 +219,8 @@ generated quantities {
         sums = sums[ : , source];
       }
       atoms = update_theta_rng(0, atoms, active, slot, slot_prior, rule, is_shared, rate, sums,
-                               taken, kernel, centre, stats, intervals, interval_flags);
+                               taken, (group_start, components), kernel, centre, stats, intervals,
+                               interval_flags);
       if (n_kernels > 1) {
         matrix[K, K] fit = log_prior_by_place(atoms, swap_class, slot, slot_prior, rate);
         array[K] int source = swap_pairs_rng(sizes, shapes, concentration, swap_class, fit);

@@ -24,6 +24,7 @@ functions {
   #include functions/labels.stanfunctions
   #include functions/mixture.stanfunctions
   #include functions/stick_updates.stanfunctions
+  #include functions/packing.stanfunctions
   #include functions/parameter_updates.stanfunctions
   #include functions/latent_field.stanfunctions
   #include functions/ordered_sticks.stanfunctions

@@ -25,6 +25,7 @@ functions {
   #include functions/probit_sticks.stanfunctions
   #include functions/multivariate.stanfunctions
   #include functions/multivariate_updates.stanfunctions
+  #include functions/packing.stanfunctions
   #include functions/groups.stanfunctions
   #include functions/multivariate_evidence.stanfunctions
   #include functions/regrouping.stanfunctions
@@ -41,7 +42,6 @@ data {
 transformed data {
   #include blocks/prepare_units.stanpart
   #include blocks/multivariate_prepare.stanpart
-  matrix[cols(stats), N] stats_by_column = stats';
   #include blocks/gibbs_all_prepare.stanpart
   #include blocks/groups_prepare.stanpart
   int regroups = grouped_by == NESTED_DP() && covariance == FULL() && has_stats;
@@ -58,7 +58,7 @@ generated quantities {
   #include blocks/groups_results.stanpart
   array[n_draws] matrix[K, Q] weight_coef;
   array[n_draws] matrix[K, D] mu;
-  array[n_draws, n_whiteners] vector[n_packed] cov_cholesky;
+  array[n_draws, n_whiteners] vector[n_packed] root; // each covariance's Cholesky factor, packed
   array[n_draws * has_hierarchy] vector[D] precision_rate;
   {
     #include blocks/gibbs_all_start.stanpart
@@ -67,28 +67,17 @@ generated quantities {
     array[n_whiteners] matrix[D, width] whitener = fill_whiteners(raw_whitener, n_whiteners, D,
                                                                   width);
     vector[D] rate = has_hierarchy ? exp(log_rate) : fixed_rate ./ square(mu_sd);
+    array[U] int last_label;
+    vector[N] taken;
+    vector[cols(stats)] sums;
     for (sweep in 1 : n_warmup + n_draws * thin) {
-      int in_use = min(active, n_whiteners);
-      row_vector[active] offsets = (log_weight[1 : active]
-                                    - rounding_penalty(whitener[1 : in_use], rounding, active))';
-      // Statistics lose twice the digits by which a component is narrower than the data.
-      int by_stats = has_stats;
-      for (c in 1 : in_use * (covariance != DIAGONAL())) {
-        by_stats = by_stats && max(diagonal(whitener[c])) < 1e5;
-      }
-      matrix[n_stats * by_stats, active] natural;
-      if (by_stats) {
-        natural = natural_parameters(centres[1 : active], whitener[1 : in_use], covariance,
-                    n_stats);
-        natural[1] += offsets;
-      }
-      matrix[N, active] by_row = by_stats ? stats * natural
-                                 : residual_log_densities(standard, seen, in_order, starts,
-                                     centres[1 : active], whitener[1 : in_use])
-                                   + rep_matrix(offsets, N);
+      #include blocks/multivariate_terms.stanpart
       #include blocks/gibbs_unit_terms.stanpart
       #include blocks/gibbs_odds.stanpart
       #include blocks/groups_odds.stanpart
+      if (J == 0 && sweep > 1) {
+        odds = restless_odds(odds, last_label, copies);
+      }
       #include blocks/gibbs_allocate.stanpart
       #include blocks/groups_count.stanpart
       #include blocks/gibbs_unit_results.stanpart
@@ -96,7 +85,7 @@ generated quantities {
         total_log_lik[draw] += log_jacobian;
         mu[draw] = rep_matrix(mu_mean', K) + diag_post_multiply(centres, mu_sd);
         for (c in 1 : n_whiteners) {
-          cov_cholesky[draw, c] = packed_cholesky(whitener[c], mu_sd);
+          root[draw, c] = packed_cholesky(whitener[c], mu_sd);
         }
         if (has_hierarchy) {
           precision_rate[draw] = rate .* square(mu_sd);
@@ -106,20 +95,30 @@ generated quantities {
       matrix[D + 1, D + 1] pooled = rep_matrix(0, D + 1, D + 1);
       array[K * (covariance == SHARED_COVARIANCE())] matrix[D + 1, D + 1] kept;
       vector[D] total_precision = zeros_vector(D);
+      array[J] matrix[cols(stats), n_group_columns] group_sums = sums_by_group(stats, unit_taken,
+                                                                    group_start);
+      matrix[cols(stats), K * (J > 0)] all_sums;
+      if (J > 0) {
+        all_sums = sums_by_component(group_sums, components, K);
+      }
       for (k in 1 : active) {
         if (sizes[k] == 0) {
           continue;
         }
-        vector[N] taken = size(subject) > 0 ? subject_taken[ : , k] : unit_taken[ : , k];
+        if (J > 0 && by_stats) {
+          sums = all_sums[ : , k];
+        } else {
+          taken = size(subject) > 0 ? subject_taken[ : , k]
+                  : taken_by(k, unit_taken, (group_start, components));
+          sums = (taken' * stats)';
+        }
         int c = kernel_of(k, n_whiteners);
         if (covariance == DIAGONAL()) {
-          matrix[D, 2] drawn = diagonal_given_rng(stats_by_column * taken, centres[k], df, rate,
-                                 rounding);
+          matrix[D, 2] drawn = diagonal_given_rng(sums, centres[k], df, rate, rounding);
           centres[k] = drawn[ : , 1]';
           whitener[c] = drawn[ : , 2 : 2];
         } else {
-          matrix[D + 1, D + 1] moments = by_stats
-                                         ? moments_from_sums(stats_by_column * taken, centres[k])
+          matrix[D + 1, D + 1] moments = by_stats ? moments_from_sums(sums, centres[k])
                                          : moments_from_rows_rng(standard, seen, in_order, starts,
                                              taken, centres[k], whitener[c]);
           if (size(kept) > 0) {
@@ -152,8 +151,6 @@ generated quantities {
         for (k in 1 : K) {
           atoms[k] = append_col(centres[k], to_row_vector(whitener[k]));
         }
-        array[J] matrix[n_stats, part_size] group_sums = sums_by_group(stats_by_column, unit_taken,
-                                                                    group, chosen, part_size);
         vector[1 + 2 * D] atom_prior = append_row(df, append_row(rate, rounding));
         (chosen, atoms, group_taken) = regroup_rng(2, chosen, atoms, group_sums, 1, group_value,
                                                    concentration, atom_prior);
@@ -169,6 +166,8 @@ generated quantities {
       } else {
         #include blocks/gibbs_all_weights.stanpart
         old_label = moved;
+        vector[K] new_label = to_vector(sort_indices_asc(moved));
+        last_label = to_int(to_array_1d(unit_taken * new_label[1 : cols(odds)] + 0.5));
       }
       centres = centres[old_label];
       if (size(kept) == 0) {

@@ -105,13 +105,13 @@ model {
 generated quantities {
   #include blocks/nuts_results.stanpart
   matrix[K, D] mu = rep_matrix(mu_mean', K) + diag_post_multiply(to_matrix(raw_mu, K, D, 0), mu_sd);
-  array[n_whiteners] vector[n_packed] cov_cholesky;
+  array[n_whiteners] vector[n_packed] root; // each covariance's Cholesky factor, packed
   vector[D * has_hierarchy] precision_rate = exp(log_rate) .* square(mu_sd[1 : D * has_hierarchy]);
   {
     array[n_whiteners] matrix[D, width] whitener = fill_whiteners(raw_whitener, n_whiteners, D,
                                                                   width);
     for (c in 1 : n_whiteners) {
-      cov_cholesky[c] = packed_cholesky(whitener[c], mu_sd);
+      root[c] = packed_cholesky(whitener[c], mu_sd);
     }
   }
 }

@@ -26,6 +26,7 @@ functions {
   #include functions/families.stanfunctions
   #include functions/intervals.stanfunctions
   #include functions/mixture.stanfunctions
+  #include functions/packing.stanfunctions
   #include functions/parameter_updates.stanfunctions
   #include functions/regression.stanfunctions
   #include functions/regression_updates.stanfunctions

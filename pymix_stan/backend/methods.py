@@ -7,7 +7,7 @@ it cannot stop its chains, writes to ``os.environ``, and reads output one column
 import json
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -31,7 +31,6 @@ from pymix_stan.backend.sources import Program
 from pymix_stan.backend.toolchain import DISK_FULL
 
 Variables = Mapping[str, Any]
-Progress = Callable[[float], object]
 
 _ALL_DIGITS = 17
 # cmdstanpy asks for these files, which nothing here reads.
@@ -76,13 +75,11 @@ def nuts(
     adapt_delta: float = 0.8,
     max_treedepth: int = 10,
     digits: int = 9,
-    on_progress: Progress | None = None,
 ) -> Run:
     """Run one chain of NUTS from each of `inits`, keeping `draws` draws of each.
 
     With `inv_metric` (one per chain; 1-D for diagonal, 2-D for dense) warm-up adapts only the
-    step size. With ``warmup=0`` nothing is adapted. `on_progress` receives the fraction of the
-    chains that have finished.
+    step size. With ``warmup=0`` nothing is adapted.
     """
     if draws < 1:
         raise ValueError(f"draws must be at least 1, not {draws}.")
@@ -105,7 +102,7 @@ def nuts(
             max_treedepth=max_treedepth,
             **options,
         )
-        return _sample(space, method, inits, seed, digits, on_progress)
+        return _sample(space, method, inits, seed, digits)
 
 
 def generate(
@@ -115,14 +112,13 @@ def generate(
     *,
     seed: int,
     digits: int = 9,
-    on_progress: Progress | None = None,
 ) -> Run:
     """Run ``generated quantities`` once from each of `inits`, each with its own random stream."""
     method = _cmdstanpy().SamplerArgs(
         iter_warmup=0, iter_sampling=1, adapt_engaged=False, fixed_param=True
     )
     with _workspace(program, data) as space:
-        return _sample(space, method, inits, seed, digits, on_progress)
+        return _sample(space, method, inits, seed, digits)
 
 
 def mode(program: Program, data: Variables, init: Variables) -> Mode | None:
@@ -246,7 +242,6 @@ def _sample(
     inits: Sequence[Variables],
     seed: int,
     digits: int,
-    on_progress: Progress | None,
 ) -> Run:
     arguments = space.arguments(method, inits, seed, digits)
     outputs = [space.folder / f"chain{chain}.csv" for chain in range(len(inits))]
@@ -263,8 +258,6 @@ def _sample(
             if finished == 1:
                 table = np.empty((len(jobs), *rows.shape))
             table[chain] = rows
-            if on_progress is not None:
-                on_progress(finished / len(jobs))
     values = split_variables(header, table)
     _check_names(inits, values)
     return Run(values)

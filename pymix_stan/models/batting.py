@@ -17,7 +17,7 @@ from pymix_stan.models.mixture import prior_fit, warned
 from pymix_stan.models.programs.base import log_simplex, stats
 from pymix_stan.models.programs.codes import Data, with_options
 from pymix_stan.models.programs.scalar import ScalarProgram
-from pymix_stan.models.samplers import Sampler, by_chain, flattened
+from pymix_stan.models.samplers import CAUTIOUS_DELTAS, Sampler, by_chain, flattened
 from pymix_stan.models.sampling import Run, Stopwatch
 from pymix_stan.models.settings import BUDGET, DRAWS, Settings
 from pymix_stan.observations import observe
@@ -190,7 +190,7 @@ class _OrderedNuts(Sampler):
 
     name = "nuts"
     data: Data
-    caution = 1
+    deltas = CAUTIOUS_DELTAS
     thin = 2  # the tail where one group empties is long, and steps are cheap
 
     def seconds_per_step(self) -> float:

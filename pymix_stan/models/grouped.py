@@ -10,7 +10,11 @@ from pymix_stan import diagnostics, limits, related, starts
 from pymix_stan.draws import Draws, chunk_size, log_terms, normalise
 from pymix_stan.models.programs import Program
 from pymix_stan.models.programs.base import Values
-from pymix_stan.models.programs.codes import Data, bounded_prior_row, unconstrain
+from pymix_stan.models.programs.codes import (
+    Data,
+    bounded_prior_row,
+    unconstrain,
+)
 from pymix_stan.models.samplers import Gibbs, by_chain
 from pymix_stan.models.settings import DRAWS
 from pymix_stan.posterior import Posterior, Problem
@@ -19,7 +23,6 @@ from pymix_stan.weights import CommonPlusGroupDP, HierarchicalDP, NestedDP, grou
 from pymix_stan.weights.groups import GroupWeights
 
 # The codes of stan/functions/groups.stanfunctions; a test holds the two to each other.
-GROUPS = 30
 GROUPINGS = {HierarchicalDP: 1, CommonPlusGroupDP: 2, NestedDP: 3}
 
 _SPARE_STICKS = 7
@@ -233,10 +236,7 @@ class GroupedGibbs(Gibbs):
             "grouping": [GROUPINGS[type(weights)]],
             "n_groups": [self.n_groups],
             "n_parts": [self.n_parts],
-            "group": self.program.rows.extras["group"] + 1,
             "group_prior": [bounded_prior_row(weights.group_prior)],
-            "n_options": data["n_options"] + 1,
-            "options": [*data["options"], GROUPS],
         }
         return name, data, by_chain(self._start()), method
 

@@ -12,25 +12,28 @@ from pymix_stan import backend, starts
 from pymix_stan.draws import Draws
 from pymix_stan.models import metric
 from pymix_stan.models.programs import Program
-from pymix_stan.models.programs.codes import Data
+from pymix_stan.models.programs.codes import Data, Option, plus_option
 from pymix_stan.models.settings import DRAWS
 from pymix_stan.posterior import Problem
 
 WELL_FILLED = 20
 """A component with this many rows has its stick centred, and dense correlations in the metric."""
 
-_ADAPT_DELTAS = (0.8, 0.95, 0.99, 0.998)
-_BOLD_DELTA = 0.6
-"""For a near-normal posterior of a few dimensions, which three long steps then cross."""
+CAUTIOUS_DELTAS = (0.95, 0.99, 0.998)
+_ADAPT_DELTAS = (0.8, *CAUTIOUS_DELTAS)
+# A near-normal posterior takes longer steps: three cross one of a few dimensions, and seven a
+# larger one.
 _FEW_DIMENSIONS = 8
+_FEW_DELTAS = (0.6, *_ADAPT_DELTAS)
+_REGULAR_DELTAS = (0.7, *CAUTIOUS_DELTAS)
 _WINDOWS = (60, 120, 250)
 
 
 class Sampler(ABC):
     name: ClassVar[str]
     thin: int = 1
-    caution: int = 0
-    """How far the acceptance target has been raised."""
+    deltas: tuple[float, ...] = _ADAPT_DELTAS
+    """NUTS's acceptance targets: the one in use, then those to try if it diverges."""
 
     def __init__(self, program: Program, states: Draws, rng: np.random.Generator) -> None:
         self.program, self.states, self.rng = program, states, rng
@@ -57,7 +60,7 @@ class Sampler(ABC):
         """This sampler with its chains moved to `states`, which may have more components."""
         new = copy.copy(self)
         type(self).__init__(new, replace(self.program, k=states.k), states, self.rng)
-        new.spent, new.thin, new.caution = self.spent, self.thin, self.caution
+        new.spent, new.thin, new.deltas = self.spent, self.thin, self.deltas
         return new
 
     def lengthened(self, states: Draws, k: int) -> Self:
@@ -68,13 +71,13 @@ class Sampler(ABC):
 
     @property
     def adapt_delta(self) -> float:
-        return _BOLD_DELTA if self.caution < 0 else _ADAPT_DELTAS[self.caution]
+        return self.deltas[0]
 
     def take_smaller_steps(self) -> bool:
         """Respond to divergences, and say whether there was anything left to try."""
-        if self.caution == len(_ADAPT_DELTAS) - 1:
+        if len(self.deltas) == 1:
             return False
-        self.caution += 1
+        self.deltas = self.deltas[1:]
         return True
 
     def next_seed(self) -> int:
@@ -153,7 +156,7 @@ class Nuts(Sampler):
         self.metrics = [np.diag(row**2) for row in program.nuts_scales(states, self.centred)]
         self.windows: tuple[int, ...] = _WINDOWS
         self.step_sizes = [0.2] * len(states)
-        self.caution = int(problem.weights.clusters_unknown)
+        self.deltas = CAUTIOUS_DELTAS if problem.weights.clusters_unknown else _ADAPT_DELTAS
         self.gradients_per_step = 15.0
 
     def start_at_modes(self, candidates: Draws, plausible: float) -> bool:
@@ -177,7 +180,8 @@ class Nuts(Sampler):
             self.position = np.array([peak.scatter(self.rng) for peak in chosen])
             self.metrics = [peak.covariance for peak in chosen]
             self.step_sizes, self.windows = [0.7] * len(chosen), ()
-            self.caution -= self.position.shape[1] <= _FEW_DIMENSIONS
+            is_small = self.position.shape[1] <= _FEW_DIMENSIONS
+            self.deltas = _FEW_DELTAS if is_small else _REGULAR_DELTAS
         # The climb stops at a tolerance relative to the log density.
         slack = 0.1 + 1e-7 * abs(peaks[0].log_mass)
         return not self.windows and peaks[-1].log_mass > peaks[0].log_mass - slack
@@ -213,7 +217,7 @@ class Nuts(Sampler):
         """Adapt the step size and draw; then learn the metric for next time from the draws."""
         values = backend.nuts(
             self.program.nuts_name,
-            self.data,
+            plus_option(self.data, Option.RAW_ONLY),
             self.inits(),
             seed=self.next_seed(),
             warmup=warmup,

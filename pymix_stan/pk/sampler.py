@@ -8,7 +8,7 @@ from pymix_stan import backend, starts
 from pymix_stan.draws import Draws
 from pymix_stan.models import starting
 from pymix_stan.models.programs.codes import Data
-from pymix_stan.models.samplers import WELL_FILLED, Gibbs, Sampler, by_chain, flattened
+from pymix_stan.models.samplers import CAUTIOUS_DELTAS, WELL_FILLED, Gibbs, Sampler, by_chain, flattened
 from pymix_stan.pk.program import PKProgram, sigma_names
 
 _WINDOWS = (30, 70)
@@ -69,7 +69,7 @@ class GuidedNuts(Sampler):
         if program.problem.weights.clusters_unknown:
             filled = states.weight * len(program.study.subjects) >= WELL_FILLED
             self.centred = int(np.cumprod(filled, axis=1).sum(axis=1).min())
-            self.caution = 1
+            self.deltas = CAUTIOUS_DELTAS
         raw = program.nuts_start(states, self.centred)
         raw["raw_theta"] = rng.normal(size=raw["raw_theta"].shape)
         self.position = {name: values for name, values in raw.items() if values.size}
@@ -104,7 +104,7 @@ class GuidedNuts(Sampler):
             inv_metric=list(self.metric),
             step_size=self.step_sizes,
             adapt_delta=self.adapt_delta,
-            max_treedepth=_DEEPEST_TREE + self.caution // 2,
+            max_treedepth=_DEEPEST_TREE + (self.adapt_delta > CAUTIOUS_DELTAS[0]),
             digits=self._digits(),
         ).values
         draws = self.program.read(flattened(values), len(self.metric))

@@ -11,6 +11,7 @@ from pymix_stan import predict
 from pymix_stan.draws import log_weights
 from pymix_stan.plots import scalar
 from pymix_stan.plots.common import BAND, FIT, coarse, colour, label_values
+from pymix_stan.posterior import Posterior
 from pymix_stan.rows import Rows
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def _name_rows(ax: Axes, at: np.ndarray, names: list) -> None:
 def ridges(fit: "Fit", ax: Axes) -> None:
     """Each group's density with its band, over its rows; the largest groups, if there are many."""
     posterior, names = coarse(fit), fit._observed.codings["groups"]
-    rows, grid = posterior.problem.rows, scalar._grid(posterior)
+    rows, grid = posterior.problem.rows, scalar.curve_points(posterior)
     sizes = np.bincount(rows.extras["group"], rows.count, len(names))
     shown = [*np.sort(np.argsort(-sizes, kind="stable")[:_MOST_RIDGES]), len(names)]
     grids = (replace(grid, extras=grid.extras | {"group": np.full(len(grid), j)}) for j in shown)
@@ -73,14 +74,15 @@ def group_similarity(fit: "Fit", ax: Axes) -> None:
 
 def levels(fit: "Fit", ax: Axes) -> None:
     """The mean at each site: along the one coordinate, or on a map of the first two."""
-    draws, observed = coarse(fit).draws, fit._observed
+    observed = fit._observed
     places, names = observed.codings["sites"], observed.codings["coords"]
 
-    def level(rows: Rows) -> np.ndarray:
+    def level(own: Posterior, rows: Rows) -> np.ndarray:
+        draws = own.draws
         return np.einsum("sku,sk->su", np.exp(log_weights(draws, rows)), draws.parameters["mu"])
 
     every = Rows.of(np.zeros(len(places)), site=np.arange(len(places)))
-    mean, lower, upper = predict.summarise(draws, every, 0.95, level).T
+    mean, lower, upper = predict.summarise(coarse(fit), every, 0.95, level).T
     ax.set_xlabel(str(names[0]), parse_math=False)
     if places.shape[1] > 1:
         points = ax.scatter(places[:, 0], places[:, 1], np.clip(12_000 / len(places), 10, 80), mean)

@@ -46,7 +46,7 @@ def _window(posterior: Posterior) -> tuple[float, float]:
     return near.min(), near.max()
 
 
-def _grid(posterior: Posterior) -> Rows:
+def curve_points(posterior: Posterior) -> Rows:
     """Points to draw curves at, with the usual trials or exposure."""
     problem = posterior.problem
     low, high = _window(posterior)
@@ -142,7 +142,7 @@ def _finish(fit: "Fit", ax: Axes) -> None:
 
 def density(fit: "Fit", ax: Axes) -> None:
     posterior = coarse(fit)
-    problem, grid = posterior.problem, _grid(posterior)
+    problem, grid = posterior.problem, curve_points(posterior)
     discrete = _components(posterior).discrete
     tallest = _histogram(posterior, grid, ax)
     mean, lower, upper = predict.band(posterior, grid, 0.95).T
@@ -175,7 +175,7 @@ def density(fit: "Fit", ax: Axes) -> None:
 
 
 def membership(fit: "Fit", ax: Axes) -> None:
-    grid = _grid(fit._posterior)
+    grid = curve_points(fit._posterior)
     if fit._by_cluster:
         shares = fit._clustering().membership(grid)
     else:
@@ -207,7 +207,7 @@ def predictive(fit: "Fit", ax: Axes) -> None:
     for i, draw in enumerate(rng.integers(len(posterior.draws), size=50)):
         values = predict.simulate(posterior, like, rng, int(draw))
         ax.ecdf(values, color="C0", alpha=0.25, linewidth=0.7, label=None if i else "simulated")
-    x = np.union1d(_grid(posterior).y, _components(posterior).atoms)
+    x = np.union1d(curve_points(posterior).y, _components(posterior).atoms)
     # Of an interval it is only known that it is counted no sooner than its start.
     surely, perhaps = share_bounds(rows, x)
     if rows.is_interval.any():

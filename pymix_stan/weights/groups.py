@@ -246,6 +246,21 @@ def weights_of(parameters: Arrays, common: Arrays, group: np.ndarray) -> np.ndar
     return sticks * np.where(part == 0, share, (1 - share) * (part == group + 1))
 
 
+def has_parts(parameters: Arrays) -> bool:
+    """Whether each group can join only some of the components."""
+    return "part" in parameters and "group_weight" not in parameters
+
+
+def components_of(parameters: Arrays, common: Arrays, group: int) -> np.ndarray:
+    """Those components, shaped (draw, place)."""
+    n_draws, size = len(parameters["part"]), np.count_nonzero(parameters["part"][0] == 0)
+    if "distribution" in common:
+        parts = common["distribution"][:, [group]]
+    else:
+        parts = np.tile([0, group + 1], (n_draws, 1))
+    return (size * parts[..., None] + np.arange(size)).reshape(n_draws, -1)
+
+
 def count_distinct(chosen: np.ndarray) -> np.ndarray:
     """How many different distributions the groups of each draw have."""
     return 1 + np.count_nonzero(np.diff(np.sort(chosen, axis=1)), axis=1)

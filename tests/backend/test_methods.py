@@ -111,11 +111,9 @@ def test_generate_gives_each_variable_its_stan_shape(size):
 
 def test_generate_gives_each_chain_its_own_start_and_stream():
     inits = [{**INIT, "rate": rate} for rate in (1, 2, 3)]
-    fractions = []
-    values = backend.generate(TINY, DATA, inits, seed=1, on_progress=fractions.append).values
+    values = backend.generate(TINY, DATA, inits, seed=1).values
     assert_allclose(values["rate"], [[1], [2], [3]])
     assert len(np.unique(values["uniform_draw"])) == 3
-    assert fractions == [1 / 3, 2 / 3, 1]
 
 
 @pytest.mark.parametrize("limit", [np.inf, -np.inf, np.nan, np.pi, 1e-300])

@@ -110,9 +110,7 @@ def test_python_codes_equal_stans():
         name: int(code) for name, code in re.findall(r"int ([A-Z_]+)\(\) \{\s+return (\d+)", text)
     }
     assert found == {
-        "GROUPS": grouped.GROUPS,
         "HIERARCHICAL_DP": grouped.GROUPINGS[mx.HierarchicalDP],
         "COMMON_PLUS_GROUP": grouped.GROUPINGS[mx.CommonPlusGroupDP],
         "NESTED_DP": grouped.GROUPINGS[mx.NestedDP],
     }
-    assert grouped.GROUPS not in set(mx.models.programs.codes.Option)

@@ -224,18 +224,20 @@ class MultivariateComponents(TableComponents):
         return total + np.sum(each * (owners > 0), axis=1)
 
     def estimator(self, rows: Rows) -> Estimator:
-        return partial(self._estimate, rows.y - self.centre)
+        return partial(self._estimate, np.ascontiguousarray((rows.y - self.centre).T))
 
     def _estimate(self, y: np.ndarray, taken: np.ndarray, last: Parameters | None) -> Parameters:
-        """Moments, with each gap filled by its component's mean and variance."""
-        gaps, d = np.isnan(y), y.shape[1]
+        """Moments of `y` (column, row); a gap takes its component's mean and variance."""
+        gaps, d = np.isnan(y), len(y)
         taken = taken + 1e-200
         sizes = taken.sum(axis=-1)
-        counted = taken @ ~gaps + 1e-200
-        mu = taken @ np.where(gaps, 0, y) / counted
-        residual = np.where(gaps, 0, y - mu[:, :, None]) if gaps.any() else y - mu[:, :, None]
-        weighted = residual * taken[..., None]
-        own = np.einsum("sknd,sknd->skd", weighted, residual) / counted + self.rounding
+        counted = taken @ ~gaps.T + 1e-200
+        mu = taken @ np.where(gaps, 0, y).T / counted
+        residual = y - mu[..., None]
+        if gaps.any():
+            residual[..., gaps] = 0
+        weighted = residual * taken[:, :, None]
+        own = np.vecdot(weighted, residual) / counted + self.rounding
         heft = np.maximum(sizes - 1.5, 1e-9)[..., None]
         floor = (1e-9 * self.scale) ** 2
         usual = np.exp(np.sum(heft * np.log(own + floor), axis=1) / heft.sum(axis=1))[:, None]
@@ -246,7 +248,7 @@ class MultivariateComponents(TableComponents):
         ]
         cov = variance + floor
         if self.kernel.covariance != "diagonal":
-            scatter = weighted.swapaxes(-1, -2) @ residual
+            scatter = weighted @ residual.swapaxes(-1, -2)
             cov = scatter / (sizes + borrowed + 1)[..., None, None]
             cov[..., range(d), range(d)] = variance + floor
         if self.kernel.covariance == "shared":

@@ -16,7 +16,7 @@ Data = dict[str, Any]
 Option = IntEnum(
     "Option",
     "POINTWISE COUNTS SIZES KERNEL_LIST SHARED BOUNDS HIERARCHY INTERVALS ERRORS LABELS SUBJECTS "
-    "LEARNED_ALPHA STICK_SHAPES CENTRED RANDOM_K ALPHA_BOUNDS COVARIATE_WEIGHTS",
+    "LEARNED_ALPHA STICK_SHAPES CENTRED RANDOM_K ALPHA_BOUNDS COVARIATE_WEIGHTS GROUPS RAW_ONLY",
 )
 Family = IntEnum(
     "Family",
@@ -44,6 +44,7 @@ _OPTION_OF_FIELD = {
     "stick_shapes": Option.STICK_SHAPES,
     "centred": Option.CENTRED,
     "k_prior": Option.RANDOM_K,
+    "group": Option.GROUPS,
 }
 
 
@@ -51,6 +52,10 @@ def with_options(data: Data, *more: int) -> Data:
     """Switch on the option of each optional field that is present."""
     options = [*(option for name, option in _OPTION_OF_FIELD.items() if name in data), *more]
     return {"n_options": len(options), "options": sorted(map(int, options)), **data}
+
+
+def plus_option(data: Data, option: int) -> Data:
+    return data | {"n_options": data["n_options"] + 1, "options": [*data["options"], int(option)]}
 
 
 def prior_row(value: Prior | float) -> list[float]:
@@ -110,6 +115,8 @@ def family_code(kernel: Kernel) -> int:
 
 
 def row_data(rows: Rows, truncate: tuple[float, float] | None) -> Data:
+    if "group" in rows.extras:
+        rows = rows.take(np.argsort(rows.extras["group"], kind="stable"))
     unit_count = rows.unit_count
     if truncate is not None:
         # Truncation divides by the probability of the range: an interval with a negative count.
@@ -130,6 +137,8 @@ def row_data(rows: Rows, truncate: tuple[float, float] | None) -> Data:
             data[field] = rows.extras[name]
     if rows.subject is not None:
         data |= {"subject": rows.subject + 1, "subject_count": unit_count}
+    if "group" in rows.extras:
+        data["group"] = rows.extras["group"] + 1
     if rows.unit_label is not None:
         data["label"] = rows.unit_label + 1
     return data

@@ -43,7 +43,12 @@ class LatentClassProgram(Program):
         )
 
     def read_kernel(self, values: Values) -> tuple[Parameters, Parameters]:
-        return {"p": self.components.normalised(values["p"])}, {}
+        components = self.components
+        if (p := values.get("p")) is None:
+            log_odds = values["raw"].reshape(len(values["raw"]), self.k, -1)
+            firsts = components.firsts - np.arange(len(components.firsts))
+            p = np.exp(np.minimum(np.insert(log_odds, firsts, 0, axis=-1), 700))
+        return {"p": components.normalised(p)}, {}
 
     def sweep_seconds(self) -> float:
         cells = self.components.n_levels.sum() * self.k_in_use

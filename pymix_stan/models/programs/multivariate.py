@@ -80,7 +80,7 @@ class MultivariateProgram(Program):
         return np.hstack([mu.reshape(len(states), -1), whitener.reshape(len(states), -1), rate])
 
     def read_kernel(self, values: Values) -> tuple[Parameters, Parameters]:
-        packed = values["cov_cholesky"]
+        packed = values["root"]
         cov = packed**2
         if self.covariance != "diagonal":
             transposed = np.zeros((*packed.shape[:2], self.d, self.d))

@@ -1,0 +1,112 @@
+"""Match the components of each draw to the clusters of one partition."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy
+
+from pymix_stan.draws import Draws, by_reach, concatenate, log_terms, normalise
+from pymix_stan.kernels import Components
+from pymix_stan.posterior import Posterior
+from pymix_stan.rows import Rows
+
+_UNITS_PER_CLUSTER = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Matched:
+    """Clusters and components, side by side.
+
+    Attributes
+    ----------
+    draws : Draws
+        The weight and parameters of each cluster.
+    owner : ndarray of shape (draw, component)
+        The cluster that each component belongs to.
+    main : ndarray of shape (draw, cluster)
+        A different component for each cluster, or -1 where there are too few.
+    overlap : ndarray of shape (cluster, component)
+        How many rows of each cluster each component holds, on average.
+    """
+
+    draws: Draws
+    owner: np.ndarray
+    main: np.ndarray
+    overlap: np.ndarray
+
+
+def match(posterior: Posterior, rows: Rows, labels: np.ndarray, counts: np.ndarray) -> Matched:
+    """`labels` are the clusters of the units of `rows`, each of which stands for `counts` units."""
+    components, draws = posterior.problem.components, posterior.draws
+    held = _sample(draws, rows, labels, counts)
+    kept = np.flatnonzero(held.any(axis=1))
+    rows, held = rows.take_units(kept), held[kept]
+    n_clusters = held.shape[1]
+    pooled, total = [], np.zeros((n_clusters, draws.k))
+    owner, main = np.empty(draws.log_weight.shape, int), np.full((len(draws), n_clusters), -1)
+    for at, block in draws.blocks(max(n_clusters, _depth(draws, rows)), 4_000_000):
+        overlap = _overlap(components, block, rows, held)
+        total += overlap.sum(axis=0)
+        owner[at] = overlap.argmax(axis=1)
+        pooled.append(_pooled(components, block, overlap, owner[at]))
+        for chosen, each in zip(main[at], overlap, strict=True):
+            cluster, component = scipy.optimize.linear_sum_assignment(each, maximize=True)
+            chosen[cluster] = component
+    return Matched(
+        replace(concatenate(pooled), chains=draws.chains), owner, main, total / len(draws)
+    )
+
+
+def _sets(draws: Draws, rows: Rows) -> list[np.ndarray]:
+    return [np.arange(rows.n_units)[at] for at, _ in by_reach(draws.take([0]), rows)]
+
+
+def _depth(draws: Draws, rows: Rows) -> int:
+    return len(rows) // len(_sets(draws, rows))
+
+
+def _sample(draws: Draws, rows: Rows, labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """How many units of each cluster a few of them stand for, shaped (unit, cluster).
+
+    Groups that have components of their own are each sampled.
+    """
+    held = np.zeros((len(labels), labels.max() + 1))
+    for units in _sets(draws, rows):
+        for cluster in np.unique(labels[units]):
+            members = units[labels[units] == cluster]
+            some = Rows(members, counts[members]).sample_units(_UNITS_PER_CLUSTER)
+            held[some.y, cluster] = some.count * counts[members].sum() / some.count.sum()
+    return held
+
+
+def _overlap(components: Components, draws: Draws, rows: Rows, held: np.ndarray) -> np.ndarray:
+    """How many rows of each cluster each component holds: (draw, cluster, component)."""
+    overlap = np.zeros((len(draws), draws.k, held.shape[1]))
+    for at, own in by_reach(draws, rows):
+        shares = log_terms(components, own, rows.take(at))
+        normalise(shares)
+        present = np.flatnonzero(held[at].any(axis=0))
+        cells = np.arange(len(draws))[:, None, None], own.source[..., None], present
+        overlap[cells] += np.nan_to_num(shares, copy=False) @ held[at][:, present]
+    # A component that holds no row at all goes with the cluster whose typical unit it fits best.
+    draw, stray = np.nonzero(~overlap.any(axis=2))
+    if len(stray):
+        typical = np.argmax(2 * held.cumsum(axis=0) >= held.sum(axis=0), axis=0)
+        units = rows.take_units(np.sort(typical))
+        fit = units.sum_by_unit(components.log_density(draws.parameters, units))[draw, stray]
+        overlap[draw, stray, np.argsort(typical)[fit.argmax(axis=1)]] = 1e-200
+    return overlap.swapaxes(1, 2)
+
+
+def _pooled(components: Components, draws: Draws, overlap: np.ndarray, owner: np.ndarray) -> Draws:
+    owned = owner[:, None] == np.arange(overlap.shape[1])[:, None]
+    # Where a draw merges two clusters, the smaller has no weight and borrows its parameters.
+    shares = overlap * owned
+    borrows = shares.sum(axis=2) < 0.1 * overlap.sum(axis=2)
+    shares[borrows] = overlap[borrows]
+    shares /= shares.sum(axis=2, keepdims=True)
+    with np.errstate(divide="ignore"):
+        log_weight = np.log(np.einsum("sck,sk->sc", owned, draws.weight))
+    return replace(
+        draws, log_weight=log_weight, parameters=components.pool(draws.parameters, shares)
+    )
