@@ -248,6 +248,10 @@ def _weight_priors(k: int) -> dict[str, weights.WeightPrior]:
         "RandomK": weights.RandomK(priors.DiscreteUniform(1, 6), alpha),
         "LogitWeights": weights.LogitWeights(k, "~ z", 1),
         "ProbitSticks": weights.ProbitSticks("~ z", truncation=5),
+        "HierarchicalDP": weights.HierarchicalDP(priors.Gamma(3, 1), alpha, truncation=6),
+        "CommonPlusGroupDP": weights.CommonPlusGroupDP(alpha, priors.Beta(2, 2), truncation=4),
+        "NestedDP": weights.NestedDP(alpha, alpha, truncation=4),
+        "LatentSticks": weights.LatentSticks(alpha, priors.LogNormal(1, 0.7), truncation=6),
     }
 
 
@@ -265,6 +269,8 @@ def main(words: list[str] | None = None) -> int:
     k = len(kernel) if isinstance(kernel, list) else 3
     try:
         model = Mixture(kernel, _weight_priors(k)[chosen.weights])
+        if model.weights.argument:
+            observed = observed | {model.weights.argument: np.repeat([0, 1, 2, 4], [8, 6, 5, 1])}
         options = {name: getattr(chosen, name) for name in ("sampler", "replications", "seed")}
         result = calibrate(model, like, **options, **observed)
     except ValueError as error:

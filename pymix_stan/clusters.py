@@ -17,6 +17,7 @@ MOST_SIMILAR = 10_000
 
 _PARTITION_DRAWS = 500
 _SURELY_HELD = 100
+_SURELY_APART = 0.9
 _FAR_ROWS = 20
 
 
@@ -104,7 +105,7 @@ class Clustering:
         return labels
 
     @cached_property
-    def _estimate(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _voted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The panel's distinct units, their clusters and their counts. Equal rows stay together."""
         panel, stands_for = self._panel
         labels = partition.estimate(self.allocations, self.loss, counts=stands_for)
@@ -116,10 +117,38 @@ class Clustering:
         return units, np.unique(chosen, return_inverse=True)[1], votes.sum(axis=1)
 
     @cached_property
-    def _matched(self) -> matching.Matched:
-        units, labels, counts = self._estimate
+    def _settled(self) -> tuple[np.ndarray, matching.Matched]:
+        """The clusters of the panel's distinct units, and their match to the components."""
+        units, labels, counts = self._voted
         rows = self._merged[0].take_units(units)
-        return matching.match(self.posterior, rows, labels, counts)
+        while True:
+            matched = matching.match(self.posterior, rows, labels, counts)
+            # Rows beyond the panel go by membership, so each cluster must be some row's likeliest.
+            is_frail = np.mean(matched.draws.weight > 0, axis=0) < _SURELY_APART
+            at = np.flatnonzero(is_frail[labels])
+            if self._is_whole or not len(at):
+                return labels, matched
+            odds = predict.membership(self.posterior, rows.take_units(at), matched.owner)
+            likeliest = odds.argmax(axis=1)
+            is_lost = ~np.isin(labels[at], likeliest)
+            if not is_lost.any():
+                return labels, matched
+            labels = labels.copy()
+            labels[at[is_lost]] = likeliest[is_lost]
+            labels = np.unique(labels, return_inverse=True)[1]
+
+    @property
+    def _is_whole(self) -> bool:
+        """Whether the panel holds every unit."""
+        return self._panel[1].max() == 1
+
+    @property
+    def _estimate(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._voted[0], self._settled[0]
+
+    @property
+    def _matched(self) -> matching.Matched:
+        return self._settled[1]
 
     @cached_property
     def _number(self) -> np.ndarray:
@@ -131,7 +160,7 @@ class Clustering:
             room = np.zeros((len(overlap), len(overlap)))
             return scipy.optimize.linear_sum_assignment(np.hstack([overlap, room]), True)[1]
         location = problem.components.location(self._matched.draws.parameters).mean(axis=0)
-        units, labels, _ = self._estimate
+        units, labels = self._estimate
         known = np.full(len(location), np.inf)
         if (label := self._merged[0].unit_label) is not None:
             given = label[units] != UNKNOWN
@@ -172,12 +201,11 @@ class Clustering:
     def labels(self) -> np.ndarray:
         """The cluster of each of the user's units."""
         rows, place = self._merged
-        units, labels, _ = self._estimate
+        units, labels = self._estimate
         result = np.zeros(rows.n_units, int)
-        is_whole = self._panel[1].max() == 1
-        if len(units) < rows.n_units or not is_whole:
+        if len(units) < rows.n_units or not self._is_whole:
             result = self._own_membership.argmax(axis=1)
-        if is_whole:
+        if self._is_whole:
             result[units] = self._number[labels]
         return result[place]
 
@@ -188,7 +216,7 @@ class Clustering:
 
     def panel_similarity(self) -> tuple[np.ndarray, np.ndarray]:
         """The similarity of the panel's units in order of cluster, and those units."""
-        units, labels, _ = self._estimate
+        units, labels = self._estimate
         panel = self._panel[0]
         order = np.argsort(self._number[labels][np.searchsorted(units, panel)], kind="stable")
         return partition.similarity(self.allocations[:, order]), panel[order]

@@ -27,9 +27,10 @@ def series(values: Any, name: str) -> pd.Series:
     if dimensions == 1:
         return pd.Series(values)
     if np.shape(values)[1:] != (1,):
-        raise ValueError(
-            f"{name} must be one column, but its shape is {np.shape(values)}. Select one column."
-        )
+        held = f"its shape is {np.shape(values)}"
+        if isinstance(values, pd.DataFrame):
+            held = f"it has the columns {list(values.columns[:_ROWS_SHOWN])}"
+        raise ValueError(f"{name} must be one column, but {held}. Select one column.")
     if isinstance(values, pd.DataFrame):
         return values.iloc[:, 0]
     return pd.DataFrame(values)[0].rename(None)
@@ -59,7 +60,10 @@ def numbers(values: Any, name: str, *, missing: bool = False, infinite: bool = F
     gaps = np.isnan(result)
     if gaps.any():
         text = gaps & column.notna().to_numpy()
-        refuse(text, column, name, "has values that are not numbers", "Correct or remove them.")
+        remedy = "Correct or remove them."
+        if gaps.all():
+            remedy = "None is a number, so leave this column out or code it."
+        refuse(text, column, name, "has values that are not numbers", remedy)
         if not missing:
             refuse(
                 gaps, column, name, "has missing values (NaN)", "Remove those rows or fill them."

@@ -1,5 +1,6 @@
 """Formulas, and the design matrices that they give for training rows and new rows alike."""
 
+import re
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +20,8 @@ def parse(formula: Any, *, response: bool) -> tuple[Any, Any]:
     example = "'y ~ x'" if response else "'~ z'"
     if not isinstance(formula, str):
         raise TypeError(f"formula must be text such as {example}, not {formula!r}.")
+    if re.search(r"(^|[~+])\s*\.\s*($|[+-])", formula):
+        raise ValueError(f"The formula {formula!r} has a '.'. Name each of the columns instead.")
     try:
         parsed = formulaic.Formula(formula)
     except (formulaic.errors.FormulaicError, SyntaxError) as error:

@@ -325,9 +325,10 @@ class Fit:
     def plot(self, kind: str | None = None, ax: Any = None) -> Any:
         """Draw a picture, and return its Matplotlib axes.
 
-        `kind` is "density", "membership", "similarity", "clusters" (prior against posterior),
-        "trace" (before and after relabelling) or "predictive"; for groups also "groups",
-        "weights" and, under `NestedDP`, "group_similarity"; for sites "map".
+        By default it is the fit over its data. `kind` may be "similarity", "clusters" (prior
+        against posterior) or "trace" (before and after relabelling); for one column or a
+        regression "predictive"; for one column "density" or "membership"; for groups "groups",
+        "weights" and, under `NestedDP`, "group_similarity"; and for sites "map".
         """
         from pymix_stan import plots
 

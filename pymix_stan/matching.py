@@ -7,7 +7,7 @@ import scipy
 
 from pymix_stan.draws import Draws, by_reach, concatenate, log_terms, normalise
 from pymix_stan.kernels import Components
-from pymix_stan.posterior import Posterior
+from pymix_stan.posterior import Posterior, Problem
 from pymix_stan.rows import Rows
 
 _UNITS_PER_CLUSTER = 16
@@ -20,7 +20,7 @@ class Matched:
     Attributes
     ----------
     draws : Draws
-        The weight and parameters of each cluster.
+        The weight of each cluster and, where their number is unknown, its parameters.
     owner : ndarray of shape (draw, component)
         The cluster that each component belongs to.
     main : ndarray of shape (draw, cluster)
@@ -48,7 +48,7 @@ def match(posterior: Posterior, rows: Rows, labels: np.ndarray, counts: np.ndarr
         overlap = _overlap(components, block, rows, held)
         total += overlap.sum(axis=0)
         owner[at] = overlap.argmax(axis=1)
-        pooled.append(_pooled(components, block, overlap, owner[at]))
+        pooled.append(_pooled(posterior.problem, block, overlap, owner[at]))
         for chosen, each in zip(main[at], overlap, strict=True):
             cluster, component = scipy.optimize.linear_sum_assignment(each, maximize=True)
             chosen[cluster] = component
@@ -98,15 +98,16 @@ def _overlap(components: Components, draws: Draws, rows: Rows, held: np.ndarray)
     return overlap.swapaxes(1, 2)
 
 
-def _pooled(components: Components, draws: Draws, overlap: np.ndarray, owner: np.ndarray) -> Draws:
+def _pooled(problem: Problem, draws: Draws, overlap: np.ndarray, owner: np.ndarray) -> Draws:
     owned = owner[:, None] == np.arange(overlap.shape[1])[:, None]
+    with np.errstate(divide="ignore"):
+        log_weight = np.log(np.einsum("sck,sk->sc", owned, draws.weight))
+    if not problem.weights.clusters_unknown:
+        return Draws(log_weight, {})
     # Where a draw merges two clusters, the smaller has no weight and borrows its parameters.
     shares = overlap * owned
     borrows = shares.sum(axis=2) < 0.1 * overlap.sum(axis=2)
     shares[borrows] = overlap[borrows]
     shares /= shares.sum(axis=2, keepdims=True)
-    with np.errstate(divide="ignore"):
-        log_weight = np.log(np.einsum("sck,sk->sc", owned, draws.weight))
-    return replace(
-        draws, log_weight=log_weight, parameters=components.pool(draws.parameters, shares)
-    )
+    parameters = problem.components.pool(draws.parameters, shares)
+    return replace(draws, log_weight=log_weight, parameters=parameters)

@@ -58,6 +58,10 @@ class Observations:
         """The number of rows, counting repeats, or of subjects."""
         return int(self.rows.unit_count.sum())
 
+    @property
+    def unit_noun(self) -> str:
+        return "subjects" if {"subject", "number"} & self.rows.extras.keys() else "rows"
+
     def refuse(self, bad: np.ndarray, fault: str, remedy: str) -> None:
         """Raise a ValueError that shows the first rows where `bad` holds, if there are any."""
         if bad.any():
@@ -109,7 +113,10 @@ def attach(
 ) -> Observations:
     """Put checked values together with the `ARGUMENTS` that say how they were observed."""
     if unknown := [each for each in given if each not in ARGUMENTS]:
-        raise TypeError(f"There is no argument {unknown[0]}=. Those for the data are {ARGUMENTS}.")
+        raise TypeError(
+            f"There is no argument {unknown[0]}=. Those for the data are {ARGUMENTS}; "
+            "censored values are passed as Intervals."
+        )
     counts, trials, exposure, se, labels, subject, truncate = map(given.get, ARGUMENTS)
     unit_index = index
 
@@ -148,10 +155,14 @@ def _intervals(data: Intervals) -> tuple[pd.Series, np.ndarray, np.ndarray]:
         np.ndim(data.lower) > 0 and not isinstance(data.upper, pd.Series)
     )
     leader = columns.series(data.lower if lower_leads else data.upper, "Intervals")
-    lower, upper = (
-        columns.numbers(columns.beside(end, leader.index, name), name, infinite=True)
-        for end, name in ((data.lower, "Intervals' lower"), (data.upper, "Intervals' upper"))
-    )
+    ends = []
+    for given, side, sign in ((data.lower, "lower", "-"), (data.upper, "upper", "")):
+        name = f"Intervals' {side}"
+        column = columns.beside(given, leader.index, name)
+        ends.append(columns.numbers(column, name, missing=True, infinite=True))
+        remedy = f"Where that end is open, as for a censored value, use {sign}np.inf."
+        columns.refuse(np.isnan(ends[-1]), column, name, "has missing values (NaN)", remedy)
+    lower, upper = ends
     bad = (lower > upper) | (lower == np.inf) | (upper == -np.inf)
     columns.refuse(bad, leader, "Intervals", "has a lower end above its upper end", "Swap them.")
     return leader, lower, upper

@@ -16,12 +16,11 @@ if TYPE_CHECKING:
 def _heading(fit: "Fit") -> list[str]:
     problem, draws, record = fit._sampled.problem, fit._sampled.draws, fit.sampling
     families = " + ".join(type(kernel).__name__ for kernel in problem.components.kernels)
-    units = "subjects" if {"subject", "number"} & problem.rows.extras.keys() else "rows"
     lines = [
         f"{type(fit.model).__name__} of {families} for {problem.observed.name} "
-        f"({problem.observed.n_units:,} {units})",
+        f"({problem.observed.n_units:,} {problem.observed.unit_noun})",
         f"{draws.chains} chains of {len(draws) // draws.chains:,} draws "
-        f"({record.sampler}, seed {record.seed})",
+        f"({record.sampler}, seed {record.seed}); lower and upper bound 95%",
     ]
     if fit._by_cluster:
         probability = fit.n_clusters()
@@ -30,33 +29,41 @@ def _heading(fit: "Fit") -> list[str]:
             f"The table has the {fit._described.k} clusters of partition(); "
             f"95% of the draws have {low} to {high} clusters."
         )
+        lines.append(
+            "Parameters are those of the components that hold a cluster, which may be wider."
+        )
     return lines
 
 
 def _table(fit: "Fit") -> pd.DataFrame:
     summary = fit.summary()
+    located = ["mean", "sd", "lower", *["median"] * fit._by_cluster, "upper"]
 
     def digits(row: pd.Series) -> list[str]:
         # Three figures of the sd, and the others to the same place.
         place = 2 - int(np.floor(np.log10(row["sd"]))) if 0 < row["sd"] < np.inf else 3
         layout = f".{max(place, 0)}f" if -7 < place < 9 else ".6g"
-        shown = [format(row[name], layout) for name in ("mean", "sd", "lower", "upper")]
+        shown = [format(row[name], layout) for name in located]
         return [*shown, f"{row['ess_bulk']:.0f}", f"{row['r_hat']:.3f}"]
 
-    columns = ["mean", "sd", "2.5%", "97.5%", "ess_bulk", "r_hat"]
+    columns = [*located, "ess_bulk", "r_hat"]
     return pd.DataFrame([digits(row) for _, row in summary.iterrows()], summary.index, columns)
 
 
 def _footing(fit: "Fit") -> list[str]:
     priors = [
-        f"  {name} {'=' if isinstance(value, float) else '~'} {show(value)}"
+        _wrapped(f"  {name} {'=' if isinstance(value, float) else '~'} {show(value)}")
         for name, value in fit.model.priors().items()
     ]
-    verdict = [
-        textwrap.fill(line, 100, subsequent_indent="    ")
-        for line in str(fit.diagnostics).splitlines()
-    ]
-    return ["Priors:", *priors, "", *verdict]
+    if "precision_rate" in fit._sampled.draws.common:
+        priors.append(
+            "  precision_rate is the learned rate of that prior on the components' spread."
+        )
+    return ["Priors:", *priors, "", *map(_wrapped, str(fit.diagnostics).splitlines())]
+
+
+def _wrapped(line: str) -> str:
+    return textwrap.fill(line, 100, subsequent_indent="    ")
 
 
 def text(fit: "Fit") -> str:

@@ -60,9 +60,10 @@ def loo(posterior: Posterior) -> Any:
     elpd, pareto_k, n_effective = np.repeat(pointwise, repeats, axis=0).T
     good_k = min(1 - 1 / np.log10(len(draws)), 0.7)
     if n_unreliable := int(np.sum(pareto_k > good_k)):
+        units = observed.unit_noun
         warnings.warn(
-            f"Leave-one-out is unreliable for {n_unreliable} of {len(elpd)} rows (Pareto k above "
-            f"{good_k:.2f}): each sways the fit, as a cluster of one does. See `pareto_k`.",
+            f"Leave-one-out is unreliable for {n_unreliable} of {len(elpd)} {units} (Pareto k "
+            f"above {good_k:.2f}): each sways the fit, as a cluster of one does. See `pareto_k`.",
             stacklevel=3,
         )
     total, se, p, _ = array_stats.loo_summary(elpd, n_effective)

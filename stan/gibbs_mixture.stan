@@ -155,15 +155,17 @@ generated quantities {
         log_weight[1 : active] = log(share);
       }
       if (moves_tail) {
-        vector[K] factor;
-        (factor, free_alpha) = tail_moves_rng(n_moves %/% 2, exp(log_weight), odds, free_alpha,
-                                              learned_alpha_prior, unit_count, unseen);
+        matrix[K, 1] factor;
+        (factor, free_alpha) = tail_moves_rng(n_moves %/% 2, to_matrix
+                                              (exp(log_weight)), odds, {
+                                              1, U + 1}, {1}, free_alpha, learned_alpha_prior,
+                                              unit_count, unseen);
         concentration = learn_alpha ? constrain(free_alpha, learned_alpha_prior) : concentration;
-        log_weight += log(factor);
-        odds = diag_post_multiply(odds, factor);
+        log_weight += log(factor[ : , 1]);
+        odds = diag_post_multiply(odds, factor[ : , 1]);
       }
       #include blocks/groups_odds.stanpart
-      #include blocks/groups_pair_moves.stanpart
+      #include blocks/groups_moves.stanpart
       #include blocks/gibbs_allocate.stanpart
       #include blocks/groups_count.stanpart
       if (draw) {
@@ -205,8 +207,8 @@ generated quantities {
                                                            rate, centre[1]);
         // Sums of squares cannot resolve components that are very much narrower than the data.
         if (P == 1 || atom_prior[3] > 1e-10 * square(atom_prior[6])) {
-          (chosen, atoms, group_taken) = regroup_rng(2, chosen, atoms, group_sums, 2, group_value,
-                                                     concentration, atom_prior);
+          (chosen, atoms, group_taken) = regroup_rng(2, chosen, stands_for, atoms, group_sums, 2,
+                                                     group_value, concentration, atom_prior);
         }
       }
       if (J > 0) {

@@ -152,8 +152,8 @@ generated quantities {
           atoms[k] = append_col(centres[k], to_row_vector(whitener[k]));
         }
         vector[1 + 2 * D] atom_prior = append_row(df, append_row(rate, rounding));
-        (chosen, atoms, group_taken) = regroup_rng(2, chosen, atoms, group_sums, 1, group_value,
-                                                   concentration, atom_prior);
+        (chosen, atoms, group_taken) = regroup_rng(2, chosen, stands_for, atoms, group_sums, 1,
+                                                   group_value, concentration, atom_prior);
         centres = atoms[ : , 1 : D];
         for (k in 1 : K) {
           whitener[k] = to_matrix(atoms[k, D + 1 : ], D, D);

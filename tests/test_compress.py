@@ -58,6 +58,21 @@ def test_censored_and_exact_rows_keep_their_likelihood():
     )
 
 
+def test_the_check_sees_a_chain_that_ends_on_a_node():
+    problem = mx.Mixture("normal", 2)._problem(two_normals(5000), {}, None)
+    nodes, (mu, sigma) = problem.compressed, np.tile([[[-2.0, 2]], [[1, 0.6]]], (1, 400, 1))
+    draws = Draws(np.log(np.tile([0.4, 0.6], (400, 1))), {"mu": mu, "sigma": sigma}, chains=4)
+    assert compress.error(problem.components, draws, problem.rows, nodes) < compress.TOLERANCE
+    mu[199, 1], sigma[199, 1] = nodes.y[nodes.count.argmax()], 1e-6
+    assert compress.error(problem.components, draws, problem.rows, nodes) > 1
+
+
+def test_twelve_million_rows_have_one_mode():
+    y = two_normals(300)
+    fit = mx.Mixture("normal", 2).fit(y, counts=40_000, seed=1, progress=False)
+    assert (fit.sampling.sampler, fit.diagnostics.ok) == ("nuts", True)
+
+
 def fitted(y, sampler):
     return mx.Mixture("normal", 2).fit(y, seed=1, sampler=sampler, progress=False)
 

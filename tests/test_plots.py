@@ -66,6 +66,32 @@ def test_the_histogram_allows_for_censoring():
     np.testing.assert_allclose(share, stats.expon.cdf(edges[1:][early]), atol=0.08)
 
 
+def test_follow_up_that_ends_piles_nothing_at_the_end():
+    rng = np.random.default_rng(0)
+    life, watched = (
+        np.where(rng.random(300) < 0.4, rng.exponential(size=300), 99),
+        rng.uniform(2, 9, 300),
+    )
+    died = life < watched
+    data = mx.Intervals(np.minimum(life, watched), np.where(died, life, np.inf))
+    result = fit("log_normal", 1, data)
+    heights, edges, _ = result.plot().patches[0].get_data()
+    assert heights[edges[:-1] > life[died].max()].max() < 1e-9
+    x, curve = result.plot("predictive").lines[-1].get_data()
+    sample = stats.CensoredData.right_censored(data.lower, ~died)
+    seen = x <= watched[~died].max()
+    np.testing.assert_allclose(curve[seen], stats.ecdf(sample).cdf.evaluate(x[seen]), atol=1e-4)
+    assert np.isnan(curve[~seen]).all()
+
+
+def test_a_regression_has_a_predictive_check():
+    table = pd.DataFrame({"x": ZEROS, "y": Y.round()})
+    x, curve = (
+        fit(mx.Regression("y ~ x", "poisson"), 2, table).plot("predictive").lines[-1].get_data()
+    )
+    np.testing.assert_allclose(curve, stats.ecdf(table.y).cdf.evaluate(x), atol=1e-12)
+
+
 def test_an_unknown_kind_lists_the_known_ones():
     with pytest.raises(ValueError, match="'density', 'membership'"):
         mx.Mixture("normal", 2).sample_prior(Y, draws=5).plot("histogram")

@@ -7,9 +7,9 @@ A *program* is the name of a file in `stan_path()` without its suffix, or a `Pat
 from pymix_stan.backend.build import executable, install
 from pymix_stan.backend.files import write_json
 from pymix_stan.backend.methods import Mode, Run, generate, log_density, mode, nuts
-from pymix_stan.backend.processes import one_core, usable_cores
+from pymix_stan.backend.processes import one_core, ticking, usable_cores
 from pymix_stan.backend.sources import flatten, stan_path
-from pymix_stan.backend.toolchain import SetupError, stanc
+from pymix_stan.backend.toolchain import SetupError, progress_bar, stanc
 
 __all__ = [
     "Mode",
@@ -23,8 +23,10 @@ __all__ = [
     "mode",
     "nuts",
     "one_core",
+    "progress_bar",
     "stan_path",
     "stanc",
+    "ticking",
     "usable_cores",
     "write_json",
 ]

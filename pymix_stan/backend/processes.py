@@ -4,6 +4,7 @@ import os
 import selectors
 import signal
 import subprocess
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -11,9 +12,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
+Watch = Callable[[bytes], object]
+
 _TICK_SECONDS = 1.0
 _MESSAGE_LINES = 30
 _IS_WORKER = ContextVar("is_worker", default=False)
+_WATCH: ContextVar[Watch] = ContextVar("watch", default=lambda chunk: None)
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,16 @@ def one_core() -> Iterator[None]:
         _IS_WORKER.reset(token)
 
 
+@contextmanager
+def ticking(tick: Callable[[], object]) -> Iterator[None]:
+    """Call `tick` about once a second while this thread waits on children that nothing watches."""
+    token = _WATCH.set(lambda chunk: tick())
+    try:
+        yield
+    finally:
+        _WATCH.reset(token)
+
+
 def usable_cores() -> int:
     """Count the cores on which this process may run."""
     if _IS_WORKER.get():
@@ -66,25 +80,23 @@ def usable_cores() -> int:
 
 @contextmanager
 def running(
-    jobs: Sequence[Job], at_once: int, watch: Callable[[bytes], None] | None = None
+    jobs: Sequence[Job], at_once: int, watch: Watch | None = None
 ) -> Iterator[Iterator[Outcome]]:
     """Give the outcomes of `jobs` as they end. Leaving the block kills those still running.
 
     `watch` receives standard error as it arrives, and empty bytes after each silent second.
     """
-    with closing(_outcomes(jobs, at_once, watch or (lambda chunk: None))) as outcomes:
+    with closing(_outcomes(jobs, at_once, watch or _WATCH.get())) as outcomes:
         yield outcomes
 
 
-def run(job: Job, watch: Callable[[bytes], None] | None = None) -> Outcome:
+def run(job: Job, watch: Watch | None = None) -> Outcome:
     """Run one job to its end."""
     with running([job], 1, watch) as outcomes:
         return next(outcomes)
 
 
-def _outcomes(
-    jobs: Sequence[Job], at_once: int, watch: Callable[[bytes], None]
-) -> Generator[Outcome, None, None]:
+def _outcomes(jobs: Sequence[Job], at_once: int, watch: Watch) -> Generator[Outcome, None, None]:
     waiting = deque(range(len(jobs)))
     active: dict[int, subprocess.Popen[bytes]] = {}
     errors = [bytearray() for _ in jobs]
@@ -94,7 +106,8 @@ def _outcomes(
     def fill() -> None:
         while waiting and len(active) < at_once:
             index = waiting.popleft()
-            active[index] = _start(jobs[index])
+            with _interrupt_held():
+                active[index] = _start(jobs[index])
             selector.register(active[index].stderr, selectors.EVENT_READ, index)  # type: ignore[arg-type]
 
     try:
@@ -127,6 +140,23 @@ def _outcomes(
                     process.kill()
         for process in active.values():
             _reap(process)
+
+
+@contextmanager
+def _interrupt_held() -> Iterator[None]:
+    """Put off Ctrl-C, which would otherwise lose a child that has started and is not yet listed."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    held = []
+    signal.signal(signal.SIGINT, lambda *received: held.append(received))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        for received in held[:1]:
+            handler(*received)
 
 
 def _start(job: Job) -> subprocess.Popen[bytes]:

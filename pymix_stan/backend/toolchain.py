@@ -78,7 +78,7 @@ def say(message: str) -> None:
 
 def progress_bar(**options: Any) -> Any:
     """Make a tqdm bar that ``update(0)`` redraws: often in a terminal, seldom in a log."""
-    from tqdm import tqdm
+    from tqdm.auto import tqdm
 
     seconds = 0.2 if sys.stderr.isatty() else 10
     return tqdm(mininterval=seconds, maxinterval=60, miniters=0, smoothing=0, **options)

@@ -18,13 +18,12 @@ from pymix_stan.models.programs.base import log_simplex, stats
 from pymix_stan.models.programs.codes import Data, with_options
 from pymix_stan.models.programs.scalar import ScalarProgram
 from pymix_stan.models.samplers import CAUTIOUS_DELTAS, Sampler, by_chain, flattened
-from pymix_stan.models.sampling import Run, Stopwatch
+from pymix_stan.models.sampling import preparing, sample
 from pymix_stan.models.settings import BUDGET, DRAWS, Settings
 from pymix_stan.observations import observe
 from pymix_stan.posterior import Problem
 from pymix_stan.priors import Specification
 from pymix_stan.rows import Rows
-from pymix_stan.threads import one_blas_thread
 from pymix_stan.weights import Dirichlet
 
 # The likelihood, and a flat prior that only guides the search for starts.
@@ -91,14 +90,11 @@ class BattingMixture(Specification):
         if sampler not in ("auto", "nuts"):
             raise ValueError(f"The batting model's priors need sampler='nuts', not {sampler!r}.")
         settings = Settings.checked(seed, chains, draws, budget, progress)
-        stopwatch = Stopwatch()
-        with one_blas_thread():
-            with stopwatch.running():
-                problem = self._problem(hits, at_bats, counts)
-                checks.check_enough(problem.weights, problem.observed)
-                started = self._begin(problem, problem.rows, settings)
-            run = Run(problem, started, settings, stopwatch, relabels=False)
-            return warned(Fit(self, *run.finish()))
+        with preparing() as stopwatch:
+            problem = self._problem(hits, at_bats, counts)
+            checks.check_enough(problem.weights, problem.observed)
+            started = self._begin(problem, problem.rows, settings)
+        return warned(Fit(self, *sample(started, settings, stopwatch, relabels=False)))
 
     def sample_prior(
         self,

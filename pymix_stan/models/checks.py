@@ -82,10 +82,9 @@ def check_enough(weights: WeightPrior, observed: Observations) -> None:
         )
     k = weights.size or 0
     if not weights.clusters_unknown and k > observed.n_units:
-        units = "rows" if distinct.subject is None else "subjects"
         raise ValueError(
-            f"The model has {k} components but data has only {observed.n_units} {units}. "
-            "Use fewer components, or DirichletProcess()."
+            f"The model has {k} components but data has only {observed.n_units} "
+            f"{observed.unit_noun}. Use fewer components, or DirichletProcess()."
         )
 
 

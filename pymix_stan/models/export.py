@@ -24,7 +24,7 @@ def write(folder: Path, program: str, data: Data, inits: list[Data], method: str
     equations, _, rest = source.partition("// From a CmdStan folder")
     commands = (
         "// From a CmdStan folder, with this folder at DIR:\n"
-        f"//   make STANCFLAGS=--O1 DIR/{program}\n"
+        f"//   make {'' if 'fixed_param' in method else 'STANCFLAGS=--O1 '}DIR/{program}\n"
         f"//   DIR/{program} sample {method}num_chains={len(inits)} \\\n"
         "//     data file=DIR/data.json init=DIR/init.json output sig_figs=17\n"
     )

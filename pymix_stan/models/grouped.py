@@ -1,18 +1,20 @@
-"""Start, run and resize the Gibbs sampler for weights that differ between groups."""
+"""Run and resize the Gibbs sampler for weights that differ between groups."""
 
+import copy
 from dataclasses import replace
 from typing import Self
 
 import numpy as np
-import scipy
 
-from pymix_stan import diagnostics, limits, related, starts
-from pymix_stan.draws import Draws, chunk_size, log_terms, normalise
+from pymix_stan import compress, diagnostics, limits, related, starts
+from pymix_stan.draws import Draws
 from pymix_stan.models.programs import Program
 from pymix_stan.models.programs.base import Values
 from pymix_stan.models.programs.codes import (
     Data,
+    Option,
     bounded_prior_row,
+    plus_option,
     unconstrain,
 )
 from pymix_stan.models.samplers import Gibbs, by_chain
@@ -25,13 +27,13 @@ from pymix_stan.weights.groups import GroupWeights
 # The codes of stan/functions/groups.stanfunctions; a test holds the two to each other.
 GROUPINGS = {HierarchicalDP: 1, CommonPlusGroupDP: 2, NestedDP: 3}
 
-_SPARE_STICKS = 7
-_SPARE_PARTS = 4
+SPARE_PARTS = 4
+_FEWEST_DRAWS_TO_MERGE = 2000
 _MOST_CROWDED = 0.02
 """The share of draws in which the groups of a nested DP may fill all the parts held."""
 
 
-def _weights(problem: Problem) -> GroupWeights:
+def group_weights(problem: Problem) -> GroupWeights:
     assert isinstance(problem.weights, GroupWeights)
     return problem.weights
 
@@ -40,7 +42,7 @@ def _n_parts(draws: Draws) -> int:
     return int(draws.parameters["part"].max()) + 1
 
 
-def _averaged(problem: Problem, draws: Draws) -> Draws:
+def averaged(problem: Problem, draws: Draws) -> Draws:
     """The draws with `log_weight` set to the average over the training rows."""
     sizes = related.group_sizes(problem.observed)
     total = np.zeros(draws.parameters["part"].shape)
@@ -50,7 +52,7 @@ def _averaged(problem: Problem, draws: Draws) -> Draws:
         return replace(draws, log_weight=np.log(total / sizes.sum()))
 
 
-def _check_size(problem: Problem, k: int, n_draws: int) -> None:
+def check_size(problem: Problem, k: int, n_draws: int) -> None:
     is_hierarchical = isinstance(problem.weights, HierarchicalDP)
     width = 4 + len(problem.observed.codings["groups"]) * is_hierarchical
     remedy, most = "Fit fewer groups, or give a small truncation=.", limits.MOST_SAMPLED_CELLS
@@ -60,8 +62,8 @@ def _check_size(problem: Problem, k: int, n_draws: int) -> None:
 
 def from_prior(problem: Problem, n_draws: int, size: int, rng: np.random.Generator) -> Draws:
     sizes = related.group_sizes(problem.observed)
-    _check_size(problem, size * _weights(problem).n_parts(len(sizes)), n_draws)
-    own, common = _weights(problem).sample_groups(rng, n_draws, size, len(sizes))
+    check_size(problem, size * group_weights(problem).n_parts(len(sizes)), n_draws)
+    own, common = group_weights(problem).sample_groups(rng, n_draws, size, len(sizes))
     parameters, more = problem.components.sample_prior(rng, *own["part"].shape)
     held = np.zeros(own["part"].shape, bool)
     for j, n in enumerate(sizes.astype(np.int64)):
@@ -69,97 +71,10 @@ def from_prior(problem: Problem, n_draws: int, size: int, rng: np.random.Generat
         # What rounding leaves over goes to a last column, which may not be a component.
         held |= rng.multinomial(n, np.pad(weight * (1 - 1e-12), ((0, 0), (0, 1))))[:, :-1] > 0
     stats = {"n_clusters": held.sum(axis=1)}
-    return _averaged(problem, Draws(own["stick_weight"], parameters | own, common | more, stats))
+    return averaged(problem, Draws(own["stick_weight"], parameters | own, common | more, stats))
 
 
-def spread(problem: Problem, pooled: Draws, rng: np.random.Generator) -> Draws:
-    """Starts for the groups, from starts that were fitted to all the rows as one sample."""
-    weights, taken = _weights(problem), _taken_by_group(problem, pooled)
-    common = {}
-    if isinstance(weights, NestedDP):
-        # The chains differ in how readily they split the groups, so that a stuck one shows.
-        prices = np.linspace(3, 0, len(pooled))
-        chosen = np.array([_alike(*pair) for pair in zip(taken, prices, strict=True)])
-        n_parts = min(taken.shape[1], chosen.max() + 1 + _SPARE_PARTS)
-        by_part = np.einsum("sjp,sjk->spk", np.eye(n_parts)[chosen], taken)
-        common["distribution"] = chosen
-    elif isinstance(weights, CommonPlusGroupDP):
-        by_part = np.array([_common_and_own(each) for each in taken])
-        common["share"] = np.clip(by_part[:, 0].sum(axis=1) / taken.sum(axis=(1, 2)), 0.02, 0.98)
-    else:
-        by_part = taken.sum(axis=1, keepdims=True)
-    # A single part costs little to lengthen.
-    n_parts = by_part.shape[1]
-    n_clusters = int(np.sum(by_part > 0.5, axis=2).max())
-    size = weights.size or n_clusters + _SPARE_STICKS * (1 + (n_parts == 1))
-    by_part = np.pad(by_part, ((0, 0), (0, 0), (0, max(size - pooled.k, 0))))
-    _check_size(problem, n_parts * size, len(pooled) * DRAWS)
-    order = np.argsort(-by_part, axis=2, kind="stable")[..., :size]
-    sizes = np.take_along_axis(by_part, order, axis=2).reshape(len(pooled), -1)
-    source = np.minimum(order, pooled.k - 1).reshape(len(pooled), -1)
-    states = _laid_out(problem, pooled, source, sizes / problem.observed.n_units, rng)
-    own = groups.in_parts(states.weight, n_parts)
-    if isinstance(weights, HierarchicalDP):
-        rows = np.take_along_axis(taken, source[:, None], axis=2) * (sizes[:, None] > 0)
-        rows = rows.swapaxes(1, 2) + own["stick_weight"][..., None]
-        own["group_weight"] = rows / rows.sum(axis=1, keepdims=True)
-    if not isinstance(weights.group_prior, Prior):
-        common[weights.group_name] = np.full(len(pooled), weights.group_prior)
-    states = replace(states, parameters=states.parameters | own, common=states.common | common)
-    return _averaged(problem, states)
-
-
-def _taken_by_group(problem: Problem, pooled: Draws) -> np.ndarray:
-    """The expected rows of each (start, group, component), by EM on the groups' weights alone."""
-    n_groups = len(related.group_sizes(problem.observed))
-    weight = np.repeat(pooled.weight[:, None], n_groups, axis=1)
-    flat = replace(pooled, log_weight=np.zeros(pooled.log_weight.shape))
-    for _ in range(8):
-        taken = np.zeros(weight.shape)
-        for chunk in problem.compressed.chunks(chunk_size(pooled)):
-            group = chunk.extras["group"]
-            shares = log_terms(problem.components, flat, chunk)
-            shares += np.log(weight[:, group] + 1e-300).swapaxes(1, 2)
-            normalise(shares)
-            by_row = np.moveaxis(np.nan_to_num(shares * chunk.count), 2, 0)
-            np.add.at(taken.swapaxes(0, 1), group, by_row)
-        weight = taken + 0.5 * pooled.weight[:, None]
-    return taken
-
-
-def _alike(taken: np.ndarray, price: float) -> np.ndarray:
-    """Cluster groups by their shares of the components; each further cluster costs `price`."""
-
-    def log_evidence(n: np.ndarray) -> np.ndarray:
-        spread = scipy.special.gammaln(n + 0.5) - scipy.special.gammaln(0.5)
-        mass = n.shape[-1] / 2
-        total = scipy.special.gammaln(mass) - scipy.special.gammaln(mass + n.sum(axis=-1))
-        return spread.sum(axis=-1) + total - price * np.sum(n > 1, axis=-1)
-
-    chosen, blocks = np.full(len(taken), -1), np.zeros((1, taken.shape[1]))
-    for j in np.argsort(-taken.sum(axis=1), kind="stable"):
-        members = np.maximum(np.bincount(chosen[chosen >= 0], minlength=len(blocks)), 1)
-        chosen[j] = np.argmax(
-            log_evidence(blocks + taken[j]) - log_evidence(blocks) + np.log(members)
-        )
-        if chosen[j] == len(blocks) - 1:
-            blocks = np.pad(blocks, ((0, 1), (0, 0)))
-        blocks[chosen[j]] += taken[j]
-    return chosen
-
-
-def _common_and_own(taken: np.ndarray) -> np.ndarray:
-    """Rows by (part, component): a component is common as far as every group could have it."""
-    sizes = taken.sum(axis=1, keepdims=True)
-    doubt = 1.5 * np.sqrt(taken + 0.5)
-    most = np.min((taken + doubt) / np.maximum(sizes, 1e-9), axis=0)
-    weight = np.minimum(most, taken.sum(axis=0) / sizes.sum())
-    weight *= weight * sizes.max() > 4
-    own = np.where(taken - weight * sizes > doubt * (weight > 0), taken - weight * sizes, 0)
-    return np.vstack([(taken - own).sum(axis=0), own])
-
-
-def _laid_out(
+def laid_out(
     problem: Problem, old: Draws, source: np.ndarray, weight: np.ndarray, rng: np.random.Generator
 ) -> Draws:
     """Components copied from `source`, or drawn from the prior where they have no weight."""
@@ -179,12 +94,12 @@ def resized(
     source = np.pad(old, padding, constant_values=-1).ravel()
     kept = source >= 0
     sources = np.tile(source, (len(states), 1))
-    new = _laid_out(problem, states, sources, states.weight[:, source] * kept, rng)
+    new = laid_out(problem, states, sources, states.weight[:, source] * kept, rng)
     sticks = states.parameters["stick_weight"][:, source] * kept + 1e-6 * ~kept
     own = groups.in_parts(sticks, n_parts + more_parts)
     if "group_weight" in states.parameters:
         own["group_weight"] = states.parameters["group_weight"][:, source] * kept[:, None]
-    return _averaged(problem, replace(new, parameters=new.parameters | own))
+    return averaged(problem, replace(new, parameters=new.parameters | own))
 
 
 def tightest_part(posterior: Posterior) -> Posterior:
@@ -205,11 +120,14 @@ def parts_lacking(draws: Draws) -> int:
         return 0
     n_parts = _n_parts(draws)
     is_crowded = np.mean(groups.count_distinct(chosen) == n_parts) > _MOST_CROWDED
-    return min(max(n_parts // 2, _SPARE_PARTS), chosen.shape[1] - n_parts) * bool(is_crowded)
+    return min(max(n_parts // 2, SPARE_PARTS), chosen.shape[1] - n_parts) * bool(is_crowded)
 
 
 class GroupedGibbs(Gibbs):
     """The kernel's own Gibbs program, with the option GROUPS."""
+
+    leader: np.ndarray | None = None
+    """Once groups are merged, the group under whose number each one's rows are sampled."""
 
     def __init__(self, program: Program, states: Draws, rng: np.random.Generator) -> None:
         self.n_parts = _n_parts(states)
@@ -219,29 +137,60 @@ class GroupedGibbs(Gibbs):
             self.thin = 1
 
     def seconds_per_step(self) -> float:
-        cells = len(self.program.rows) * self.program.k
-        is_hierarchical = isinstance(self.program.problem.weights, HierarchicalDP)
-        of_groups = self.n_groups * self.program.k * (3e-7 if is_hierarchical else 2e-8)
-        seconds = self.program.sweep_seconds() + 4e-9 * cells + of_groups + 1e-5
-        # Most sweeps of a nested DP leave out the free parts, and a move sees only one part's rows.
-        return seconds * (0.4 if isinstance(self.program.problem.weights, NestedDP) else 1)
+        weights, k = self.program.problem.weights, self.program.k
+        width = k // self.n_parts * (1 + isinstance(weights, CommonPlusGroupDP))
+        of_rows = replace(self.program, k=width).sweep_seconds()
+        of_rows += 3e-9 * len(self.program.rows) * width
+        of_groups = self.n_groups * k * (3e-7 if isinstance(weights, HierarchicalDP) else 1e-8)
+        return of_rows + of_groups + 2e-7 * k + 1e-5
 
     def lengthened(self, states: Draws, k: int) -> Self:
         return self.restarted(resized(self.program.problem, states, self.rng, size=k))
 
+    def economised(self, draws: Draws) -> Self:
+        """Merge the groups that shared a distribution in every draw, and compress their rows."""
+        problem, chosen = self.program.problem, draws.common.get("distribution")
+        if chosen is None or self.leader is not None or len(draws) < _FEWEST_DRAWS_TO_MERGE:
+            return self
+        _, firsts, place = np.unique(chosen[:, :-1], True, True, axis=1)
+        leader = np.append(firsts[place.ravel()], len(place))
+        rows = problem.rows
+        rows = replace(rows, extras=rows.extras | {"group": leader[rows.extras["group"]]})
+        rows = compress.compress(problem.components, rows.distinct(), problem.bins)
+        if 2 * len(rows) > len(self.program.rows):
+            return self
+        merged = copy.copy(self)
+        merged.program, merged.leader = replace(self.program, rows=rows), leader
+        return merged
+
+    def refine(self, problem: Problem) -> None:
+        super().refine(problem)
+        # Every group now leads itself, so none is merged again.
+        self.leader = None if self.leader is None else np.arange(self.n_groups)
+
+    @property
+    def _numbering(self) -> tuple[np.ndarray, np.ndarray]:
+        """The groups that Stan sees, and each group's place among them."""
+        leader = np.arange(self.n_groups) if self.leader is None else self.leader
+        return np.unique(leader, return_inverse=True)
+
     def standalone(self, n_draws: int = DRAWS) -> tuple[str, Data, list[Data], str]:
         name, data, _, method = super().standalone(n_draws)
-        weights = _weights(self.program.problem)
+        weights = group_weights(self.program.problem)
+        seen, place = self._numbering
         data |= {
+            "group": place[data["group"] - 1] + 1,
             "grouping": [GROUPINGS[type(weights)]],
-            "n_groups": [self.n_groups],
+            "n_groups": [len(seen)],
             "n_parts": [self.n_parts],
             "group_prior": [bounded_prior_row(weights.group_prior)],
         }
+        if len(seen) < self.n_groups:
+            data = plus_option(data, Option.MERGED_GROUPS) | {"n_merged": np.bincount(place)}
         return name, data, by_chain(self._start()), method
 
     def _start(self) -> Values:
-        weights, states = _weights(self.program.problem), self.states
+        weights, states = group_weights(self.program.problem), self.states
         common = {name: x for name, x in states.common.items() if name != weights.group_name}
         if weights.stick_name in common:
             common["alpha"] = common.pop(weights.stick_name)
@@ -253,17 +202,17 @@ class GroupedGibbs(Gibbs):
         if "group_weight" in states.parameters:
             start["start_group_weight"] = states.parameters["group_weight"].swapaxes(1, 2)
         if "distribution" in states.common:
-            start["start_part"] = states.common["distribution"] + 1
+            start["start_part"] = states.common["distribution"][:, self._numbering[0]] + 1
         return start
 
     def read(self, values: Values, chains: int) -> Draws:
-        draws, weights = super().read(values, chains), _weights(self.program.problem)
+        draws, weights = super().read(values, chains), group_weights(self.program.problem)
         own = groups.in_parts(values["weight"], self.n_parts)
         common = {weights.stick_name if n == "alpha" else n: x for n, x in draws.common.items()}
         common[weights.group_name] = values["group_parameter"]
         if isinstance(weights, HierarchicalDP):
             own["group_weight"] = values["group_weight"] / values["group_weight"].sum(1)[:, None]
         if isinstance(weights, NestedDP):
-            common["distribution"] = values["group_part"].astype(int) - 1
+            common["distribution"] = values["group_part"].astype(int)[:, self._numbering[1]] - 1
         draws = replace(draws, parameters=draws.parameters | own, common=common)
-        return _averaged(self.program.problem, draws)
+        return averaged(self.program.problem, draws)

@@ -19,12 +19,11 @@ from pymix_stan.kernels import Components, Kernel, ScalarComponents
 from pymix_stan.kernels.base import TableComponents
 from pymix_stan.models import checks, export, starting
 from pymix_stan.models.prior import prior_draws
-from pymix_stan.models.sampling import Run, Stopwatch
+from pymix_stan.models.sampling import preparing, sample
 from pymix_stan.models.settings import BUDGET, DRAWS, Settings
 from pymix_stan.observations import Observations, by_name
 from pymix_stan.posterior import Posterior, Problem
 from pymix_stan.priors import Specification
-from pymix_stan.threads import one_blas_thread
 from pymix_stan.weights import Dirichlet, WeightPrior
 from pymix_stan.weights.covariates import CovariateWeights
 
@@ -143,14 +142,12 @@ class Mixture(Specification):
             If the fit does not pass its diagnostics.
         """
         settings = Settings.checked(seed, chains, draws, budget, progress)
-        sampler, stopwatch = self._sampler(sampler), Stopwatch()
-        with one_blas_thread():
-            with stopwatch.running():
-                problem = self._problem(data, observed, sampler)
-                checks.check_size(problem, settings.chains * (settings.draws or DRAWS))
-                started = starting.begin(problem, sampler, settings.chains, settings.rng())
-            run = Run(problem, started, settings, stopwatch)
-            return warned(Fit(self._filled(problem), *run.finish()))
+        sampler = self._sampler(sampler)
+        with preparing() as stopwatch:
+            problem = self._problem(data, observed, sampler)
+            checks.check_size(problem, settings.chains * (settings.draws or DRAWS))
+            started = starting.begin(problem, sampler, settings.chains, settings.rng())
+        return warned(Fit(self._filled(problem), *sample(started, settings, stopwatch)))
 
     def sample_prior(
         self,

@@ -56,6 +56,10 @@ class Sampler(ABC):
         """Carry on with a finer compression of the same data."""
         self.program = replace(self.program, problem=problem, rows=problem.compressed)
 
+    def economised(self, draws: Draws) -> Self:
+        """A sampler whose steps cost less, if these draws show how."""
+        return self
+
     def restarted(self, states: Draws) -> Self:
         """This sampler with its chains moved to `states`, which may have more components."""
         new = copy.copy(self)
@@ -79,6 +83,10 @@ class Sampler(ABC):
             return False
         self.deltas = self.deltas[1:]
         return True
+
+    def replacement(self) -> "Sampler | None":
+        """Another sampler that may take over from this one."""
+        return None
 
     def next_seed(self) -> int:
         return int(self.rng.integers(2**31 - 1))
@@ -141,6 +149,7 @@ class Nuts(Sampler):
     """
 
     name = "nuts"
+    yields_to_gibbs = False
 
     def __init__(self, program: Program, states: Draws, rng: np.random.Generator) -> None:
         super().__init__(program, states, rng)
@@ -188,6 +197,13 @@ class Nuts(Sampler):
 
     def seconds_per_step(self) -> float:
         return self.gradients_per_step * self.program.gradient_seconds()
+
+    def replacement(self) -> Sampler | None:
+        if not self.yields_to_gibbs or self.adapt_delta < CAUTIOUS_DELTAS[0]:
+            return None
+        gibbs = Gibbs(self.program, self.states, self.rng)
+        gibbs.spent = self.spent
+        return gibbs
 
     def refine(self, problem: Problem) -> None:
         super().refine(problem)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pymix_stan import compress, diagnostics, labelling
+from pymix_stan import backend, compress, diagnostics, labelling
 from pymix_stan.diagnostics import Diagnostics, Mixing
 from pymix_stan.draws import Draws, concatenate
 from pymix_stan.fit import Sampling
@@ -15,6 +15,7 @@ from pymix_stan.models import adequacy, grouped, starting
 from pymix_stan.models.samplers import Sampler
 from pymix_stan.models.settings import DRAWS, Settings
 from pymix_stan.posterior import Posterior, Problem
+from pymix_stan.threads import one_blas_thread
 
 _MOST_RESTARTS = 3
 _MOST_ROUNDS = 30
@@ -41,6 +42,22 @@ class Stopwatch:
         self.seconds += self._now() - before
 
 
+@contextmanager
+def preparing() -> Iterator[Stopwatch]:
+    """Time the reading of the data and the search for starts, for `sample` to add to."""
+    stopwatch = Stopwatch()
+    with one_blas_thread(), stopwatch.running():
+        yield stopwatch
+
+
+def sample(
+    sampler: Sampler, settings: Settings, stopwatch: Stopwatch, *, relabels: bool = True
+) -> tuple[Posterior, np.ndarray | None, Diagnostics, Sampling]:
+    """The draws as sampled, the permutations that relabel them, the verdict and the record."""
+    with one_blas_thread():
+        return Run(sampler.program.problem, sampler, settings, stopwatch, relabels).finish()
+
+
 @dataclass
 class Run:
     """One fit in progress."""
@@ -57,28 +74,23 @@ class Run:
     """Draws that the next run adds to, `spacing` steps apart."""
     spacing: int = 0
     repairs: list[str] = field(default_factory=list)
+    pending: list[str] = field(default_factory=list)
+    """Changes that count as repairs only if there is another run."""
     notes: list[str] = field(default_factory=list)
 
     def finish(self) -> tuple[Posterior, np.ndarray | None, Diagnostics, Sampling]:
-        """The draws as sampled, the permutations that relabel them, the verdict and the record."""
-        from tqdm.auto import tqdm
-
         n_draws = self.settings.draws or DRAWS
         layout = "Sampling: {percentage:3.0f}% of the budget |{bar}| {elapsed}{postfix}"
-        with tqdm(
-            total=self.settings.budget,
-            bar_format=layout,
-            leave=False,
-            disable=not self.settings.progress,
-        ) as bar:
+        options = {"total": self.settings.budget, "disable": not self.settings.progress}
+        # The delay keeps the bar out of quick fits, and out of the way of a first compilation.
+        bar = backend.progress_bar(bar_format=layout, leave=False, delay=0.5, **options)
+        with bar, backend.ticking(lambda: bar.update(0)):
             for rounds_left in reversed(range(_MOST_ROUNDS)):
                 with self.stopwatch.running():
                     posterior = Posterior(self.problem, self._extend(n_draws))
+                    sampled = self.sampler.program.rows
                     self.compression_error = compress.error(
-                        self.problem.components,
-                        posterior.draws,
-                        self.problem.rows,
-                        self.sampler.program.rows,
+                        self.problem.components, posterior.draws, self.problem.rows, sampled
                     )
                 repair = self._repair_model(posterior) if rounds_left else ""
                 if not repair:
@@ -87,14 +99,15 @@ class Run:
                     repair = self._repair_mixing(mixing, posterior.draws) if rounds_left else ""
                 if not repair:
                     break
-                self.repairs.append(repair)
+                self.repairs += [*self.pending, repair]
+                self.pending.clear()
                 bar.set_postfix_str(repair, refresh=False)
                 bar.update(min(self.sampler.spent, bar.total) - bar.n)
         record = Sampling(
             sampler=self.sampler.name,
             seed=self.settings.seed,
             thin=self.spacing,
-            rows=len(self.sampler.program.rows),
+            rows=len(sampled),
             compression_error=self.compression_error,
             repairs=self.repairs,
             cpu_seconds=self.stopwatch.seconds,
@@ -152,6 +165,9 @@ class Run:
             donors = self.sampler.rng.choice(good, len(last))
             self.sampler = self.sampler.restarted(draws.take(np.where(negligible, donors, last)))
             return f"restarted {negligible.sum()} chains that sat in a negligible mode"
+        if (cheaper := self.sampler.economised(posterior.draws)) is not self.sampler:
+            self.sampler = cheaper
+            self.pending.append("merged the groups that shared a distribution in every draw")
         return self._grow(posterior, states) if self.sampler.spent < self.settings.budget else ""
 
     def _grow(self, posterior: Posterior, states: Draws) -> str:
@@ -176,6 +192,8 @@ class Run:
         if not diagnostics.is_cut_short(posterior):
             return draws.k
         weights = self.problem.weights
+        if diagnostics.lost_clusters(draws.log_weight[:, -1], n_units) < 2:
+            return starting.extended_truncation(weights, n_units, draws)
         n_clusters = int(np.quantile(diagnostics.expected_clusters(draws.weight, n_units), 0.9)) + 1
         k = starting.truncation(weights, n_units, n_clusters, draws.common.get("alpha"))
         return min(max(k, math.ceil(1.25 * draws.k) + 1), starting.LONGEST_TRUNCATION)
@@ -185,6 +203,9 @@ class Run:
         sampler = self.sampler
         per_thin = len(draws) * sampler.seconds_per_step()
         affordable = int((self.settings.budget - sampler.spent) / per_thin)
+        if mixing.divergences and (other := sampler.replacement()):
+            self.sampler = other
+            return f"changed to sampler={other.name!r}"
         if mixing.divergences and affordable >= 2 * sampler.thin and sampler.take_smaller_steps():
             return "took smaller steps"
         if mixing.converged or self.settings.draws is not None:
@@ -214,7 +235,7 @@ class Run:
         if hasattr(weights, "truncation") and diagnostics.is_cut_short(sticks):
             advice = f"Use truncation={self._truncation_needed(sticks)}, or leave it to the fit."
             if weights.size is None:
-                advice = "Raise budget=, or lower the discount or the concentration."
+                advice = "Raise budget=, or give the concentration or discount a smaller value."
             problems.append(
                 f"The truncation at {k} components is too small: the last stick holds "
                 f"{sticks.draws.weight[:, -1].mean():.2g} of the weight. {advice}"

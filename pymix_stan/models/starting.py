@@ -6,7 +6,7 @@ import numpy as np
 
 from pymix_stan import compress, diagnostics, starts
 from pymix_stan.draws import Draws
-from pymix_stan.models import grouped, latent
+from pymix_stan.models import grouped, grouped_starts, latent
 from pymix_stan.models.programs import Program, program_for
 from pymix_stan.models.samplers import WELL_FILLED, Gibbs, Nuts, Sampler
 from pymix_stan.posterior import Problem
@@ -40,6 +40,20 @@ def truncation(
     first = min(n_clusters, LONGEST_TRUNCATION - 2)
     rows_left = min(n_units, 10 * n_units**0.5) * np.cumprod((b / (a + b))[first:])
     return min(first + 3 + int(np.sum(rows_left > 0.15)), LONGEST_TRUNCATION)
+
+
+def extended_truncation(weights: WeightPrior, n_units: float, draws: Draws) -> int:
+    """Enough components for draws that are only just cut short, by breaking their last stick."""
+    draws = draws.thinned(500)
+    alpha = draws.common.get("alpha", np.full(len(draws), weights.concentration))[:, None]
+    shapes = weights.stick_shapes(LONGEST_TRUNCATION)
+    a, b = (each[draws.k - 1 :, 0] + each[draws.k - 1 :, 1] * alpha for each in shapes)
+    left = np.log(np.random.default_rng(0).beta(b, a) + 1e-300).cumsum(axis=1)
+    for k, log_weight in enumerate(draws.log_weight[:, -1] + left.T, start=draws.k + 1):
+        # The margin is for Monte Carlo error, and for the concentration to rise.
+        if diagnostics.lost_clusters(log_weight, n_units) < diagnostics.MOST_LOST_CLUSTERS / 8:
+            return min(k + 1, LONGEST_TRUNCATION)
+    return LONGEST_TRUNCATION
 
 
 def prior_truncation(weights: WeightPrior, n_units: float, rng: np.random.Generator) -> int:
@@ -102,7 +116,7 @@ def begin(
     else:
         found = search.fixed(weights.size or 1)
     if isinstance(weights, GroupWeights):
-        states = grouped.spread(problem, search.dispersed(found, chains), rng)
+        states = grouped_starts.spread(problem, search.dispersed(found, chains), rng)
         rows = rows or _coarsest(problem, states)
         program = program_for(problem.components)(problem, rows, states.k)
         return grouped.GroupedGibbs(program, states, rng)
@@ -120,12 +134,13 @@ def begin(
     if (choose(program, found) if sampler == "auto" else sampler) == "gibbs":
         return Gibbs(program, states, rng)
     nuts = Nuts(program, states, rng)
+    nuts.yields_to_gibbs = sampler == "auto" and _gibbs_is_affordable(program)
     if not weights.clusters_unknown and rows is None:
         # EM ignores truncation, only approximates some kernels and may have stopped early.
         close = found.score >= found.score[0] - 2 * starts.PLAUSIBLE - 1e-3 * n_units
         candidates = prepared(found.draws.take(np.flatnonzero(close)[:_MOST_MODES]))
         is_simple = nuts.start_at_modes(candidates, starts.PLAUSIBLE)
-        if sampler == "auto" and not is_simple and _gibbs_is_affordable(program):
+        if nuts.yields_to_gibbs and not is_simple:
             return Gibbs(program, states, rng)
     return nuts
 

@@ -15,7 +15,7 @@ from pymix_stan.models import export
 from pymix_stan.models.mixture import warned
 from pymix_stan.models.programs.codes import prior_row
 from pymix_stan.models.samplers import Sampler
-from pymix_stan.models.sampling import Run, Stopwatch
+from pymix_stan.models.sampling import preparing, sample
 from pymix_stan.models.settings import BUDGET, Settings
 from pymix_stan.pk import events, individual, population
 from pymix_stan.pk.fit import PKFit
@@ -23,7 +23,6 @@ from pymix_stan.pk.program import PKProgram, sigma_names
 from pymix_stan.pk.sampler import begin
 from pymix_stan.pk.study import ERRORS, ROUTES, Study
 from pymix_stan.priors import HierarchicalPrecision, LogNormal, Normal, Prior, Specification
-from pymix_stan.threads import one_blas_thread
 from pymix_stan.weights import (
     Dirichlet,
     DirichletProcess,
@@ -144,12 +143,9 @@ class PopulationPK(Specification):
             subjects whose cluster is in doubt.
         """
         settings = Settings.checked(seed, chains, draws, budget, progress)
-        stopwatch = Stopwatch()
-        with one_blas_thread():
-            with stopwatch.running():
-                model, study, started = self._begin(table, covariates, lloq, sampler, settings)
-            run = Run(started.program.problem, started, settings, stopwatch)
-            posterior, permutations, verdict, record = run.finish()
+        with preparing() as stopwatch:
+            model, study, started = self._begin(table, covariates, lloq, sampler, settings)
+        posterior, permutations, verdict, record = sample(started, settings, stopwatch)
         verdict = _adapted(verdict, study)
         posterior = population.with_subjects(posterior, study)
         fit = PKFit(model, posterior, permutations, verdict, record, study)

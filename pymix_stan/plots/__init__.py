@@ -25,7 +25,7 @@ _OWN: dict[type[kernels.Components], dict[str, Picture]] = {
     kernels.MultivariateComponents: {"pairs": tables.pairs},
     kernels.BivariateBetaComponents: {"density": tables.contours},
     kernels.LatentClassComponents: {"profiles": tables.profiles},
-    kernels.RegressionComponents: {"regression": tables.lines},
+    kernels.RegressionComponents: {"regression": tables.lines, "predictive": scalar.predictive},
     kernels.ScalarComponents: {
         "density": scalar.density,
         "membership": scalar.membership,

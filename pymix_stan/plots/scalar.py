@@ -9,7 +9,6 @@ from matplotlib.ticker import MaxNLocator
 from pymix_stan import predict
 from pymix_stan.draws import log_terms, normalise
 from pymix_stan.kernels import PointMass, ScalarComponents
-from pymix_stan.kernels.scalar.spread import share_bounds
 from pymix_stan.plots.common import (
     BAND,
     DATA,
@@ -20,6 +19,7 @@ from pymix_stan.plots.common import (
     label_values,
     noun,
 )
+from pymix_stan.plots.turnbull import Turnbull
 from pymix_stan.posterior import Posterior
 from pymix_stan.rows import Rows
 
@@ -31,8 +31,10 @@ _MOST_SIMULATED = 5000
 
 
 def _components(posterior: Posterior) -> ScalarComponents:
-    assert isinstance(posterior.problem.components, ScalarComponents)
-    return posterior.problem.components
+    """The components, or for a regression the same ones without covariates."""
+    components = getattr(posterior.problem.components, "scalars", posterior.problem.components)
+    assert isinstance(components, ScalarComponents)
+    return components
 
 
 def _window(posterior: Posterior) -> tuple[float, float]:
@@ -82,11 +84,10 @@ def _histogram(posterior: Posterior, grid: Rows, ax: Axes) -> float:
         ax.set_title("At " + what.format(grid.extras["size"][0]), loc="left", fontsize="small")
         return np.inf
     is_atom = np.isin(rows.y, components.atoms) & (not components.discrete)
-    exact, intervals = rows.take(~rows.is_interval & ~is_atom), rows.take(rows.is_interval)
-    intervals = intervals.sample_units(_MOST_SIMULATED)
-    pad = 0.5 * components.discrete
-    first, last = intervals.y - pad, intervals.extras.get("upper", intervals.y) + pad
-    ends = np.union1d(first[np.isfinite(first)], last[np.isfinite(last)])
+    exact = rows.take(~rows.is_interval & ~is_atom)
+    estimate = Turnbull.of(rows.take(~is_atom), components.discrete)
+    ends = np.union1d(estimate.low, estimate.high)
+    ends = ends[np.isfinite(ends)]
     if not len(exact) and 1 < len(ends) <= 100:
         edges = ends
     elif components.discrete:
@@ -94,26 +95,19 @@ def _histogram(posterior: Posterior, grid: Rows, ax: Axes) -> float:
         edges = np.arange(grid.y[0] - 0.5, grid.y[-1] + step, step)
     else:
         edges = _edges(exact.y, total, *_window(posterior))
-    # The outer two bins take what lies off the plot.
-    counts = np.histogram(exact.y, [-np.inf, *edges, np.inf], weights=exact.count)[0]
-    counts = _with_intervals(counts, edges, first, last, intervals.count)
-    heights = counts[1:-1] / total / np.diff(edges)
-    label = "data, intervals shared out" if len(intervals) and edges is not ends else "data"
+    if rows.is_interval.any():
+        # What lies in an open interval is off the plot.
+        known = np.clip(edges, *ends[[0, -1]]) if len(ends) else edges
+        below = estimate.cdf(known) * (known > estimate.low[0])
+        shares = np.nan_to_num(np.diff(below)) * rows.count[~is_atom].sum() / total
+    else:
+        shares = np.histogram(exact.y, edges, weights=exact.count)[0] / total
+    heights = shares / np.diff(edges)
+    label = (
+        "data, allowing for intervals" if rows.is_interval.any() and edges is not ends else "data"
+    )
     ax.stairs(heights, edges, fill=True, color=DATA, label=label)
     return heights.max()
-
-
-def _with_intervals(
-    counts: np.ndarray, edges: np.ndarray, first: np.ndarray, last: np.ndarray, count: np.ndarray
-) -> np.ndarray:
-    """Share each interval among the bins it covers, by Turnbull's self-consistent estimate."""
-    covered = np.diff(np.clip(edges, first[:, None], last[:, None])) / np.diff(edges)
-    covered = np.column_stack([first < edges[0], covered, last > edges[-1]])
-    estimate = np.ones(len(counts))
-    for _ in range(50):
-        odds = covered * (estimate + 1e-9)
-        estimate = counts + count / odds.sum(axis=1) @ odds
-    return estimate
 
 
 def _edges(values: np.ndarray, total: float, low: float, high: float) -> np.ndarray:
@@ -207,16 +201,15 @@ def predictive(fit: "Fit", ax: Axes) -> None:
     for i, draw in enumerate(rng.integers(len(posterior.draws), size=50)):
         values = predict.simulate(posterior, like, rng, int(draw))
         ax.ecdf(values, color="C0", alpha=0.25, linewidth=0.7, label=None if i else "simulated")
-    x = np.union1d(curve_points(posterior).y, _components(posterior).atoms)
-    # Of an interval it is only known that it is counted no sooner than its start.
-    surely, perhaps = share_bounds(rows, x)
-    if rows.is_interval.any():
-        ax.fill_between(
-            x, surely, perhaps, step="post", color=FIT, alpha=0.25, label="data's bounds"
-        )
-        ax.step(x, np.c_[surely, perhaps], where="post", color=FIT, linewidth=1)
-    else:
-        ax.step(x, surely, where="post", color=FIT, label="data")
+    (low, high), discrete = _window(posterior), _components(posterior).discrete
+    margin = 0.08 * (high - low) or 1
+    x = np.union1d(
+        np.linspace(low - margin, high + margin, 2 * _GRID), _components(posterior).atoms
+    )
+    # A count's mass is spread over the unit around it, and the curve is to jump at the count.
+    shares = Turnbull.of(rows, discrete).cdf(np.floor(x) + 0.5 if discrete else x)
+    label = "data (Turnbull's estimate)" if rows.is_interval.any() else "data"
+    ax.step(x, shares, where="post", color=FIT, label=label)
     _finish(fit, ax)
     ax.set(xlim=(x[0], x[-1]), ylabel="share at or below")
     ax.legend(frameon=False, loc="lower right")

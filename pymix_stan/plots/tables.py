@@ -1,5 +1,6 @@
 """Pictures of a fit to several columns."""
 
+import textwrap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -123,6 +124,10 @@ def profiles(fit: "Fit", ax: Axes) -> None:
         ax.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
 
 
+def _short(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
 def lines(fit: "Fit", ax: Axes) -> None:
     """The response against the covariate that moves it most, the others held typical."""
     observed, posterior = fit._observed, coarse(fit)
@@ -165,9 +170,9 @@ def lines(fit: "Fit", ax: Axes) -> None:
     )
     ax.plot(grid[along], band["mean"], color=FIT, label="mean")
     if table.shape[1] > 1:
-        ax.set_title(
-            "Lines hold the other covariates at typical values", loc="left", fontsize="small"
-        )
+        held = (f"{name} = {_short(x)}" for name, x in typical.items() if name != along)
+        title = textwrap.shorten(f"Lines are for {', '.join(held)}", 90, placeholder=" ...")
+        ax.set_title(title, loc="left", fontsize="small", parse_math=False)
     ax.set_ylim(*limits)
     _label(ax, along, observed.name + " (rate)" * bool(given))
     ax.legend(frameon=False, fontsize="small")

@@ -14,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pymix_stan import backend
+from pymix_stan.backend import processes
 
 TINY = Path(__file__).with_name("tiny.stan")
 SCALE = np.array([1.0, 100.0])
@@ -230,3 +231,21 @@ def test_an_interrupt_stops_the_chains_and_removes_their_files(temporary):
     with pytest.raises(ProcessLookupError):  # the chains were in Python's process group
         os.killpg(python.pid, signal.SIGKILL)
     assert not list(temporary.iterdir())
+
+
+def test_an_interrupt_while_a_chain_starts_does_not_lose_it(monkeypatch):
+    start, started = processes._start, []
+
+    def interrupted(job):
+        started.append(start(job))
+        signal.raise_signal(signal.SIGINT)
+        return started[-1]
+
+    monkeypatch.setattr(processes, "_start", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            processes.run(processes.Job([sys.executable, "-c", "import time; time.sleep(5)"]))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert started[0].returncode == -signal.SIGKILL

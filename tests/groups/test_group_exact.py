@@ -1,5 +1,6 @@
 """Posteriors for groups and sites against enumeration, quadrature and importance sampling."""
 
+from dataclasses import replace
 from functools import cache
 from itertools import product
 
@@ -10,6 +11,7 @@ from scipy import special, stats
 
 import pymix_stan as mx
 from pymix_stan import priors
+from pymix_stan.models import starting
 from pymix_stan.models.programs.scalar import ScalarProgram
 
 # A fixed number of draws need not pass the diagnostics, and one component always fills its part.
@@ -67,6 +69,28 @@ def test_nested_groups_share_as_enumeration_says(monkeypatch):
     same = chosen[:, None] == chosen[..., None]
     assert_mean(same, mass / mass[0, 0], resolves=0.06, slack=1e-12)
     np.testing.assert_allclose(fit.group_similarity(), same.mean(axis=0))
+
+
+def test_merged_groups_keep_their_weight_in_the_restaurant(monkeypatch):
+    monkeypatch.setattr(ScalarProgram, "moves", 12)
+    begin, leader = starting.begin, np.array([0, 0, 2, 3])
+
+    def merged(*arguments):
+        sampler = begin(*arguments)
+        rows = sampler.program.rows
+        rows = replace(rows, extras={"group": leader[rows.extras["group"]]})
+        sampler.program, sampler.leader = replace(sampler.program, rows=rows), leader
+        return sampler
+
+    monkeypatch.setattr(starting, "begin", merged)
+    together, apart = (
+        ewens(blocks, 1.5) * np.prod([one_process(rows_of(b), 0.7) for b in blocks])
+        for blocks in ([(0, 1, 2)], [(0, 1), (2,)])
+    )
+    fit = fitted(POISSON, mx.NestedDP(1.5, 0.7, 12), COUNTS, groups=GROUP)
+    chosen = flat(fit.idata.posterior["distribution"])
+    assert (chosen[:, 0] == chosen[:, 1]).all()
+    assert_mean(chosen[:, 0] == chosen[:, 2], together / (together + apart), resolves=0.05)
 
 
 def test_common_share_is_as_enumeration_says():

@@ -104,6 +104,12 @@ def test_calibration(prior):
     assert calibration.calibrate(model, like, sampler="gibbs", replications=30, seed=1, **placed).ok
 
 
+@pytest.mark.parametrize("prior", ["CommonPlusGroupDP", "NestedDP"])
+@pytest.mark.parametrize("kernel", ["student_t", "shared_normal"])
+def test_calibration_of_steps_that_need_each_row(kernel, prior):
+    assert calibration.main(["--kernel", kernel, "--weights", prior, "--replications", "15"]) == 0
+
+
 def test_python_codes_equal_stans():
     text = (mx.stan_path() / "functions" / "groups.stanfunctions").read_text()
     found = {

@@ -221,13 +221,41 @@ def test_groups_may_be_named_by_anything(names, tmp_path):
 
 @few_draws
 def test_too_few_distributions_or_components_are_added(monkeypatch):
-    monkeypatch.setattr(mx.models.grouped, "_alike", lambda taken, _: np.zeros(len(taken), int))
-    monkeypatch.setattr(mx.models.grouped, "_SPARE_STICKS", 0)
+    monkeypatch.setattr(
+        mx.models.grouped_starts, "_alike", lambda taken, _: np.zeros(len(taken), int)
+    )
+    monkeypatch.setattr(mx.models.grouped_starts, "_SPARE_STICKS", 0)
     group = np.repeat(np.arange(8), 10)
     y = np.random.default_rng(0).normal(20 * group)
     fit = mx.Mixture("normal", mx.NestedDP(beta=3)).fit(y, groups=group, **BRIEF)
     assert fit.summary().loc["n_distributions", "median"] == 8
     assert {repair.split()[0] for repair in fit.sampling.repairs} >= {"made", "raised"}
+
+
+def test_groups_that_always_share_a_distribution_are_merged(monkeypatch):
+    monkeypatch.setattr(mx.models.grouped_starts, "_SPARE_STICKS", 1)  # so that it runs again
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(12), 150)
+    y = rng.poisson(rng.choice([2, 15, 40, 80], len(group)) * (1 + group % 2))
+    fit = mx.Mixture("poisson", mx.NestedDP()).fit(y, groups=group, **QUIET)
+    assert fit.sampling.repairs[0].startswith("merged the groups")
+    assert fit.sampling.rows <= 2 * len(np.unique(y))
+    np.testing.assert_array_equal(fit.group_similarity(), np.tile(np.eye(2), (6, 6)))
+    for j in (3, 10):
+        band = fit.cdf([5], 0.999, group=j).iloc[0]
+        assert band["lower"] < np.mean(y[group % 2 == j % 2] <= 5) < band["upper"]
+
+
+def test_rows_meet_only_their_own_components_with_no_change_in_results(fits, monkeypatch):
+    for name in ("nested", "common"):
+        fit, table = fits[name], CASES[name][1]
+        results = []
+        for has_parts in (mx.weights.groups.has_parts, lambda parameters: False):
+            with monkeypatch.context() as patch:
+                patch.setattr(mx.weights.groups, "has_parts", has_parts)
+                placed = {"x": table.y, "groups": table.place}
+                results.append([fit.density(**placed), fit.membership(**placed), fit.weights()])
+        for packed, whole in zip(*results, strict=True):
+            np.testing.assert_allclose(packed, whole, atol=1e-12)
 
 
 def test_the_stan_example_finds_its_two_levels():

@@ -48,6 +48,8 @@ LATE = pd.Series([1, 2, np.nan], ["a", "b", "late"])
         ("normal", Y, {"truncate": (9, 2)}, "low below high"),
         ("normal", mx.Intervals(Y, [2, 1, 5, 8]), {}, "lower end above its upper end: row 1"),
         ("normal", mx.Intervals([1, 2, 9], [2, 3, 10]), {"truncate": (0, 9)}, "truncate.*row 2"),
+        ("normal", mx.Intervals(Y, [9, 9, None, 9]), {}, "row 2.*use np.inf"),
+        ("normal", Y, {"censored": Y}, "passed as Intervals"),
         ("normal", Y, {"seed": -1}, "seed"),
         ("normal", Y, {"chains": 0}, "chains"),
         ("normal", Y, {"budget": 0}, "budget"),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -148,8 +149,7 @@ class MultivariateComponents(TableComponents):
         return mu + np.einsum("nij,nj->ni", gaussian.cholesky(cov), noise)
 
     def priors(self) -> dict[str, Any]:
-        each = zip(self.names, self.kernel.mu or (), strict=False)
-        return {f"mu[{name}]": prior for name, prior in each} | {"cov": self.kernel.cov}
+        return {"mu": self.kernel.mu, "cov": self.kernel.cov}
 
     def sharing(self, name: str, k: int) -> np.ndarray:
         return np.full(k, name == "cov" and self.kernel.covariance == "shared")
@@ -283,6 +283,14 @@ class MultivariateComponents(TableComponents):
         if self.kernel.covariance == "shared":
             cov, square = cov[:, 0], {dim: x for dim, x in square.items() if dim != "component"}
         return {"mu": Variable(mu, coords), "cov": Variable(cov, square, shown)}
+
+    def notes(self, rows: Rows) -> list[str]:
+        steps = np.diff(np.sort(rows.y, axis=0), axis=0)
+        counts_up = np.all(steps == 1, axis=0) & np.isin(rows.y.min(axis=0), (0, 1))
+        return [
+            f"The column {name!r} only numbers the rows. If it is no measurement, leave it out."
+            for name in compress(self.names, counts_up & (len(rows) >= 20))
+        ]
 
     def common_coords(self, name: str) -> dict[str, Any]:
         return {"column": list(self.names)}

@@ -7,6 +7,7 @@ import numpy as np
 from pymix_stan import priors
 from pymix_stan.kernels.scalar.discrete import PointMass
 from pymix_stan.kernels.scalar.kernel import ScalarKernel
+from pymix_stan.kernels.scalar.spread import heaps
 from pymix_stan.rows import Rows
 
 Kernels = tuple[ScalarKernel, ...]
@@ -76,15 +77,17 @@ def too_few_trials(rows: Rows, k: int, n_learned: int) -> list[str]:
     ]
 
 
-def recurring_value(rows: Rows, is_mass: np.ndarray) -> list[str]:
-    """Point out a value that recurs among otherwise continuous data."""
-    if rows.subject is not None or len(rows) < 20:
+def recurring_values(rows: Rows, is_mass: np.ndarray) -> list[str]:
+    """Point out values that recur among otherwise continuous data."""
+    if is_mass.all():
         return []
-    count = np.where(is_mass, 0, rows.count)
-    top = int(count.argmax())
-    if count[top] < 10 * max(np.partition(count, -3)[-3], 1):
+    values = Rows(rows.y, rows.count).take(~is_mass).distinct()
+    at = heaps(values.y, values.count, 10)[0]
+    if not len(at):
         return []
+    at = at[np.argsort(-values.count[at])[:3]]
+    listed = ", ".join(f"{values.y[i]:g} ({values.count[i]:.0f} times)" for i in at)
     return [
-        f"The value {rows.y[top]:g} occurs {count[top]:.0f} times, far more than its neighbours. "
-        "A PointMass there, or Intervals if it is a limit of detection, would describe it better."
+        f"These values recur far more than their neighbours: {listed}. A PointMass, Intervals for "
+        "a limit of detection, or rounding to the digits that matter would describe them better."
     ]

@@ -39,7 +39,10 @@ class ScalarComponents(Components):
         if sizes is not None and np.ptp(sizes) == 0:
             rows.extras.setdefault("size", np.full(len(rows), sizes[0]))
         if self.needs_trials and "size" not in rows.extras:
-            raise ValueError("Binomial kernels need the number of trials of each row: trials=...")
+            raise ValueError(
+                "Binomial kernels need the number of trials of each row: trials=, "
+                "which is 1 for a yes or no."
+            )
 
     def check_model(self, k: int | None) -> None:
         checks.check_kernels(self.kernels, k)
@@ -104,7 +107,7 @@ class ScalarComponents(Components):
         )
 
     def notes(self, rows: Rows) -> list[str]:
-        return checks.recurring_value(rows, self.is_mass(rows))
+        return checks.recurring_values(rows, self.is_mass(rows))
 
     @property
     def _unlike_scales(self) -> bool:

@@ -159,6 +159,11 @@ class PointMass(ScalarKernel):
     needs: ClassVar = "its one value"
 
     def __post_init__(self) -> None:
+        if isinstance(self.value, float) and math.isinf(self.value):
+            raise ValueError(
+                "PointMass's value must be a finite number. For a share that never fails, put it "
+                "beyond every time seen."
+            )
         self._check_real("value")
         super().__post_init__()
 

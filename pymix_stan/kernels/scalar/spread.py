@@ -10,6 +10,7 @@ from pymix_stan.rows import Rows
 
 _FLOAT_NOISE = 1e-14
 _WIDEST = 1e60
+_NEIGHBOURS = 10
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,26 @@ def resolution(values: np.ndarray, count: np.ndarray) -> tuple[float, float]:
     kept = common if common.sum() > 2 and count[common].sum() >= 0.8 * count.sum() else slice(None)
     # Two or three distinct values are more likely groups than neighbouring steps.
     step = min(np.diff(values[kept]).min(), np.ptp(values[kept]) / 4)
-    return step * (5 if _is_heaped(values, count, step) else 1), count.max()
+    if _is_heaped(values, count, step):
+        return 5 * step, count.max()
+    # One or two heaps may be atoms. More mean that the digits recorded claim too much.
+    widths = np.sort(heaps(values, count, 4)[1])
+    return max(step, min(widths[-3], np.ptp(values) / 50) if len(widths) > 2 else 0), count.max()
+
+
+def heaps(values: np.ndarray, count: np.ndarray, factor: float) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted values that recur `factor` times as often as their neighbours, and 5 times.
+
+    Returns their positions, and the width over which each would be spread as thinly as those are.
+    """
+    if len(values) < 2 * _NEIGHBOURS:
+        return np.zeros(0, int), np.zeros(0)
+    at = np.flatnonzero(count >= 5)
+    first = np.clip(at - _NEIGHBOURS // 2, 0, len(values) - _NEIGHBOURS - 1)
+    beside = count[first[:, None] + np.arange(_NEIGHBOURS + 1)].sum(axis=1) - count[at]
+    is_heap = count[at] >= factor * beside / _NEIGHBOURS
+    widths = (values[first + _NEIGHBOURS] - values[first]) * count[at] / beside
+    return at[is_heap], widths[is_heap]
 
 
 def _is_heaped(values: np.ndarray, count: np.ndarray, step: float) -> bool:

@@ -15,7 +15,7 @@ from pymix_stan.models.programs.codes import Data, Option, prior_row, unconstrai
 from pymix_stan.posterior import Problem
 from pymix_stan.priors import Prior
 from pymix_stan.rows import Rows
-from pymix_stan.weights import CommonPlusGroupDP, DirichletProcess, RandomK
+from pymix_stan.weights import DirichletProcess, RandomK
 from pymix_stan.weights.covariates import CovariateWeights
 from pymix_stan.weights.groups import RelatedWeights
 
@@ -81,8 +81,6 @@ class Program(ABC):
     @property
     def k_in_use(self) -> int:
         """About how many components a sweep sets against each row."""
-        if isinstance(self.problem.weights, CommonPlusGroupDP):
-            return 2 * self.k // (len(self.problem.observed.codings["groups"]) + 2)
         return min(self.k, 10) if isinstance(self.problem.weights, RandomK) else self.k
 
     @cached_property
