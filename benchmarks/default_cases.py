@@ -99,6 +99,7 @@ def synthetic() -> Iterator[Case]:
 
 
 def more_real() -> Iterator[Case]:
+    by_subject = {"subject": "subject"}
     items = ["colour", "sex", "employed", "citizen", "released"]
     for package, table, columns, kernel, weights, observed in [
         ("datasets", "trees", "Volume", "log_normal", DP, {}),
@@ -121,7 +122,7 @@ def more_real() -> Iterator[Case]:
         ("psych", "bfi", slice("A1", "A5"), "latent_class", 3, {}),
         ("carData", "Arrests", items, "latent_class", 2, {}),
         ("MASS", "whiteside", ["Temp", "Gas"], mx.Regression("Gas ~ Temp"), 2, {}),
-        ("MASS", "epil", ["lbase", "y"], mx.Regression("y ~ lbase", "poisson"), 2, {"subject": "subject"}),
+        ("MASS", "epil", ["lbase", "y"], mx.Regression("y ~ lbase", "poisson"), 2, by_subject),
         ("datasets", "ToothGrowth", "len", "normal", mx.HierarchicalDP(), {"groups": "dose"}),
         ("datasets", "morley", "Speed", "normal", mx.NestedDP(), {"groups": "Expt"}),
     ]:  # fmt: skip

@@ -9,9 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
-from scipy.optimize import linear_sum_assignment
 
 from pymix_stan import arrays
 
@@ -216,7 +215,7 @@ def ecr(
         raise ValueError(f"Label {needed - 1} is too large for {k} components: count from 0.")
     members, shares = _members(groups, k), _shares(counts, rows)
     holders = (allocations + k * np.arange(draws)[:, None]).ravel()
-    features = sparse.csr_array(
+    features = scipy.sparse.csr_array(
         (np.ones(draws * rows), (holders, np.tile(np.arange(rows), draws))), (draws * k, rows)
     )
 
@@ -273,7 +272,9 @@ def _assign(cost: _Floats, members: list[_Ints]) -> _Ints:
         chosen[np.arange(len(cost))[:, None], preferred] = np.arange(len(group))
         collided = np.flatnonzero((chosen < 0).any(axis=1))
         if collided.size:
-            chosen[collided] = [linear_sum_assignment(draw)[1] for draw in block[collided]]
+            chosen[collided] = [
+                scipy.optimize.linear_sum_assignment(draw)[1] for draw in block[collided]
+            ]
         permutations[:, group] = group[chosen]
     return permutations
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from pymix_stan.draws import Draws
 from pymix_stan.kernels import Variable
@@ -78,13 +79,29 @@ def mixing(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ess, r_hat = np.full((2, len(chains)), np.nan)
     varies = np.ptp(chains, axis=(1, 2)) > 1e-13 * np.abs(chains).max(axis=(1, 2))
     if varies.any() and chains.shape[2] >= 8:
-        # R-hat needs two chains, and the halves of one will serve.
         half = chains.shape[2] // 2
-        several = chains if chains.shape[1] > 1 else chains[..., : 2 * half].reshape(-1, 2, half)
+        split = np.concatenate([chains[varies, :, :half], chains[varies, :, -half:]], axis=1)
+        folded = np.abs(split - np.median(split, axis=(1, 2), keepdims=True))
+        bulk, tails = _normal_scores(split), _normal_scores(folded)
         with np.errstate(all="ignore"):
-            ess[varies] = array_stats.ess(chains[varies])
-            r_hat[varies] = array_stats.rhat(several[varies])
+            ess[varies] = array_stats.ess(bulk, method="identity")
+            r_hat[varies] = np.fmax(
+                *(array_stats.rhat(z, method="identity") for z in (bulk, tails))
+            )
     return ess, r_hat
+
+
+def _normal_scores(chains: np.ndarray) -> np.ndarray:
+    """ArviZ's rank normalisation for all quantities at once, several times as fast."""
+    values = chains.reshape(len(chains), -1)
+    n, order = values.shape[1], np.argsort(values)
+    table = scipy.special.ndtri((np.arange(2 * n - 1) / 2 + 5 / 8) / (n + 1 / 4))
+    scores = np.empty(values.shape)
+    for row, at, each in zip(scores, order, values, strict=True):
+        # Ties share the mean of their ranks.
+        ends = np.flatnonzero(np.diff(each[at], prepend=-np.inf, append=np.inf))
+        row[at] = np.repeat(table[ends[:-1] + ends[1:] - 1], np.diff(ends))
+    return scores.reshape(chains.shape)
 
 
 def summary(named: dict[str, Variable], chains: int, prob: float) -> pd.DataFrame:

@@ -36,7 +36,7 @@ def loo(posterior: Posterior) -> Any:
         )
 
     limits.check(3 * observed.n_units, "rows, counting repeats, times 3", "Use log_density().")
-    is_many = len(posterior.problem.compressed) > _MANY_ROWS
+    is_many = observed.n_units > _MANY_ROWS
 
     def evaluate(own: Posterior, rows: Rows) -> np.ndarray:
         log_lik = (_site_left_out if "site" in rows.extras else predict.log_lik)(own, rows).T

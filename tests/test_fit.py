@@ -6,11 +6,12 @@ import arviz_stats
 import numpy as np
 import pytest
 import xarray as xr
+from arviz_stats.base import array_stats
 from scipy import integrate, stats
 from scipy.special import logsumexp
 
 import pymix_stan as mx
-from pymix_stan import priors
+from pymix_stan import priors, report
 
 pytestmark = pytest.mark.filterwarnings(
     "error::RuntimeWarning", "ignore:Leave-one-out is unreliable"
@@ -92,6 +93,13 @@ def test_loo_equals_leaving_each_row_out():
         result.density_draws(y).pipe(np.log).std(["chain", "draw"]) / result.diagnostics.ess**0.5
     )
     assert (abs(result.loo().elpd_i.values - exact) < 4 * error.values).all()
+
+
+def test_ess_and_r_hat_equal_arviz():
+    walks = np.random.default_rng(0).normal(size=(3, 4, 301)).cumsum(axis=2) % 7
+    walks[1], walks[2, 0] = walks[1].round(), 3 * walks[2, 0]
+    expected = array_stats.ess(walks, method="bulk"), array_stats.rhat(walks, method="rank")
+    np.testing.assert_allclose(report.mixing(walks), expected, rtol=1e-10)
 
 
 def test_simulated_rows_follow_the_cdf(case):

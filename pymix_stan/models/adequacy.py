@@ -15,6 +15,7 @@ _PROBES = 200
 _PEAKED = 1.3
 """A normal's peak over its mean density within a step, when its sd is 0.4 of the step."""
 _MOST_GAINED = 2.0
+_MOST_COPIES = 200
 _CHANCE = 0.001
 
 
@@ -53,6 +54,27 @@ def widened(problem: Problem, step: float) -> Problem:
     upper = rows.extras.get("upper", rows.y) + half
     rows = Rows(rows.y - half, rows.count, {**rows.extras, "upper": upper})
     return replace(problem, observed=replace(problem.observed, rows=rows))
+
+
+def spread_out(problem: Problem, step: float) -> Problem:
+    """The problem with the copies of each exact value spread evenly over one `step`."""
+    rows, components = problem.observed.distinct, problem.components
+    low, high = np.repeat([problem.observed.truncate or (-np.inf, np.inf)], len(rows), axis=0).T
+    for kernel in components.kernels:
+        if not kernel.discrete:
+            least, most = kernel.support(rows)
+            low = np.where(rows.y >= least, np.maximum(low, least), low)
+            high = np.where(rows.y <= most, np.minimum(high, most), high)
+    half = np.minimum(step / 2, np.minimum(rows.y - low, high - rows.y))
+    n = np.where(components.is_mass(rows), 1, np.minimum(rows.count, _MOST_COPIES)).astype(int)
+    at = np.repeat(np.arange(len(rows)), n)
+    copy = np.arange(len(at)) - (np.cumsum(n) - n)[at]
+    shift = np.where(n[at] > 1, half[at] * ((2 * copy + 1) / n[at] - 1), 0)
+    count = rows.count[at] // n[at] + (copy < rows.count[at] % n[at])
+    extras = rows.take(at).extras
+    extras |= {"upper": extras["upper"] + shift} if "upper" in extras else {}
+    spread = Rows(rows.y[at] + shift, count, extras)
+    return replace(problem, observed=replace(problem.observed, rows=spread))
 
 
 def lack_of_fit(posterior: Posterior) -> list[str]:

@@ -133,8 +133,6 @@ class GroupedGibbs(Gibbs):
         self.n_parts = _n_parts(states)
         self.n_groups = len(related.group_sizes(program.problem.observed))
         super().__init__(program, states, rng)
-        if self.seconds_per_step() > 2e-3:
-            self.thin = 1
 
     def seconds_per_step(self) -> float:
         weights, k = self.program.problem.weights, self.program.k

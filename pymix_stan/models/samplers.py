@@ -114,7 +114,8 @@ class Gibbs(Sampler):
         super().__init__(program, states, rng)
         if program.problem.weights.clusters_unknown:
             # The number of clusters moves slowly, and writing a draw costs as much as a sweep.
-            self.thin = int(np.clip(2e-4 / self.seconds_per_step(), 3, 12))
+            seconds = self.seconds_per_step()
+            self.thin = 1 if seconds > 2e-3 else int(np.clip(2e-4 / seconds, 3, 12))
 
     def seconds_per_step(self) -> float:
         return self.program.sweep_seconds()

@@ -14,12 +14,15 @@ from pymix_stan.fit import Sampling
 from pymix_stan.models import adequacy, grouped, starting
 from pymix_stan.models.samplers import Sampler
 from pymix_stan.models.settings import DRAWS, Settings
+from pymix_stan.observations import Observations
 from pymix_stan.posterior import Posterior, Problem
 from pymix_stan.threads import one_blas_thread
 
 _MOST_RESTARTS = 3
 _MOST_ROUNDS = 30
 _TARGET_ESS = 800
+_DEAREST_INTERVALS = 5e-4
+"""Seconds a sweep. It takes many distinct values to pass this, and the step is then fine."""
 
 
 @dataclass
@@ -73,6 +76,8 @@ class Run:
     kept: Draws | None = None
     """Draws that the next run adds to, `spacing` steps apart."""
     spacing: int = 0
+    recorded: Observations | None = None
+    """The user's rows, if the problem's have had their ties spread out."""
     repairs: list[str] = field(default_factory=list)
     pending: list[str] = field(default_factory=list)
     """Changes that count as repairs only if there is another run."""
@@ -112,6 +117,11 @@ class Run:
             repairs=self.repairs,
             cpu_seconds=self.stopwatch.seconds,
         )
+        if self.recorded is not None:
+            self.problem = replace(self.problem, observed=self.recorded)
+            posterior, relabelled = (
+                replace(p, problem=self.problem) for p in (posterior, relabelled)
+            )
         return posterior, permutations, self._verdict(relabelled, mixing), record
 
     def _extend(self, n_draws: int) -> Draws:
@@ -148,14 +158,8 @@ class Run:
                 self._begin_again()
             self.sampler.refine(self.problem)
             return f"refined the compression to {len(self.problem.compressed)} rows"
-        if step := adequacy.spiked_step(posterior):
-            self.problem = adequacy.widened(problem, step)
-            self._begin_again()
-            self.notes.append(
-                f"The values are recorded in steps of {step:.3g}, and a density put spikes on "
-                "ties, so each was fitted as an interval that wide. loo() scores those intervals."
-            )
-            return f"read the values as intervals {step:.3g} wide"
+        if self.recorded is None and (step := adequacy.spiked_step(posterior)):
+            return self._undo_rounding(step)
         negligible = diagnostics.negligible_chains(posterior)
         if negligible.any() and self.restarts < _MOST_RESTARTS:
             self.restarts += 1
@@ -169,6 +173,25 @@ class Run:
             self.sampler = cheaper
             self.pending.append("merged the groups that shared a distribution in every draw")
         return self._grow(posterior, states) if self.sampler.spent < self.settings.budget else ""
+
+    def _undo_rounding(self, step: float) -> str:
+        """Start again with no ties for a density to put spikes on. Returns what was done."""
+        widened = adequacy.widened(self.problem, step)
+        program = replace(self.sampler.program, problem=widened, rows=widened.rows)
+        if program.sweep_seconds() < _DEAREST_INTERVALS:
+            self.problem, done = widened, f"read the values as intervals {step:.3g} wide"
+            how = "each was fitted as an interval that wide. loo() scores those intervals."
+        else:
+            self.recorded = self.problem.observed
+            self.problem = adequacy.spread_out(self.problem, step)
+            done = f"spread tied values over {step:.3g}"
+            how = "the copies of each were spread evenly over that width for sampling."
+        self._begin_again()
+        self.notes.append(
+            f"The values are recorded in steps of about {step:.3g}, and a density put spikes on "
+            f"ties, so {how}"
+        )
+        return done
 
     def _grow(self, posterior: Posterior, states: Draws) -> str:
         """Hold more components, if the draws need them. Returns what was done."""

@@ -10,8 +10,8 @@ ordered pairs of rows that one partition joins and the other separates.
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.optimize import linear_sum_assignment
 
 from ._draws import Draws, Floats, Ints, as_allocations, as_labels, loss_term
 from ._search import minimise
@@ -213,7 +213,9 @@ def uncertainty(
     n_labels = labels.max() + 1
     for draw in draws.allocations:
         table = np.bincount(draw * n_labels + labels, draws.shares, (draw.max() + 1) * n_labels)
-        theirs, ours = linear_sum_assignment(table.reshape(-1, n_labels), maximize=True)
+        theirs, ours = scipy.optimize.linear_sum_assignment(
+            table.reshape(-1, n_labels), maximize=True
+        )
         partners = np.full(n_labels, -1)
         partners[ours] = theirs
         astray += partners[labels] != draw

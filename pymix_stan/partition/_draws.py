@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 
 from pymix_stan import arrays
 
@@ -80,7 +80,7 @@ class Draws:
         self.n_cells = int(clusters.sum())
         self.cells = np.ascontiguousarray(allocations.T + self.first_cells)  # (rows, draws)
         row_starts = self.n_draws * np.arange(self.n_rows + 1)
-        self.incidence = sparse.csr_array(
+        self.incidence = scipy.sparse.csr_array(
             (np.ones(self.cells.size), self.cells.ravel(), row_starts), (self.n_rows, self.n_cells)
         )
         self.cell_shares = shares @ self.incidence
@@ -91,9 +91,9 @@ class Draws:
         allocations = as_allocations(allocations)
         return cls(allocations, as_shares(counts, allocations.shape[1]))
 
-    def overlaps(self, labels: Ints) -> sparse.csc_array:
+    def overlaps(self, labels: Ints) -> "scipy.sparse.csc_array":
         """The share of the rows in each cluster (first axis) and cell (second axis)."""
-        clusters = sparse.csr_array((self.shares, (labels, np.arange(self.n_rows))))
+        clusters = scipy.sparse.csr_array((self.shares, (labels, np.arange(self.n_rows))))
         return (clusters @ self.incidence).tocsc()
 
     def distances(self, labels: Ints, term: Term) -> Floats:

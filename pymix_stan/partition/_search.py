@@ -9,8 +9,7 @@ from functools import cached_property
 from weakref import WeakValueDictionary
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from ._draws import Draws, Floats, Ints, Term
 
@@ -189,7 +188,9 @@ class _Search:
         other = self.descend(start)
         both = best + other
         links = (np.ones(self.draws.n_rows), (self.labels(best), len(best) + self.labels(other)))
-        _, blocks = connected_components(sparse.csr_array(links, (len(both),) * 2), directed=False)
+        _, blocks = scipy.sparse.csgraph.connected_components(
+            scipy.sparse.csr_array(links, (len(both),) * 2), directed=False
+        )
         is_new = np.arange(len(both)) >= len(best)
         signed = np.where(is_new, 1, -1) * [cluster.cost for cluster in both]
         new_wins = np.bincount(blocks, signed) < -_TOLERANCE

@@ -51,6 +51,16 @@ def test_rounded_positive_values_have_no_spikes(fit, rng):
     np.testing.assert_allclose(result.density(x)["mean"], law.pdf(x), rtol=0.35)
 
 
+def test_finely_rounded_positive_values_are_spread_and_keep_their_rows(fit, rng):
+    law = stats.lognorm(1, scale=15)
+    y = law.rvs(1000, rng).round().clip(1)
+    result = fit("log_normal", DP, y)
+    assert "spread evenly" in result.diagnostics.notes[0]
+    np.testing.assert_array_equal(result.idata.observed_data["y"], y)
+    x = np.arange(3, 12.1, 0.5)
+    np.testing.assert_allclose(result.density(x)["mean"], law.pdf(x), rtol=0.25)
+
+
 def test_values_heaped_on_fives_have_no_spikes(fit, rng):
     y = rng.normal(100, 20, 240).round()
     y[::2] = 5 * (y[::2] / 5).round()
