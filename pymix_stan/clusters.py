@@ -48,7 +48,8 @@ def similarity(posterior: Posterior) -> np.ndarray:
     distinct, place = rows.merge()
     total = np.zeros((distinct.n_units, distinct.n_units))
     draws = posterior.draws.thinned(max(_PARTITION_DRAWS, 2_000_000 // distinct.n_units))
-    for _, block in draws.blocks(len(distinct), 4_000_000):
+    # Adding to the total costs as much as a thin product, so blocks are about as large as it is.
+    for _, block in draws.blocks(len(distinct), max(4_000_000, total.size // 3)):
         shares = predict.shares(posterior, distinct, block)
         shares = shares[shares.max(axis=2) > 1e-6]
         total += shares.T @ shares

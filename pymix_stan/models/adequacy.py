@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from pymix_stan import predict
 from pymix_stan.kernels import ScalarComponents
@@ -66,11 +67,17 @@ def spread_out(problem: Problem, step: float) -> Problem:
             low = np.where(rows.y >= least, np.maximum(low, least), low)
             high = np.where(rows.y <= most, np.minimum(high, most), high)
     half = np.minimum(step / 2, np.minimum(rows.y - low, high - rows.y))
-    n = np.where(components.is_mass(rows), 1, np.minimum(rows.count, _MOST_COPIES)).astype(int)
+    is_mass = components.is_mass(rows)
+    n = np.where(is_mass, 1, np.minimum(rows.count, _MOST_COPIES)).astype(int)
     at = np.repeat(np.arange(len(rows)), n)
     copy = np.arange(len(at)) - (np.cumsum(n) - n)[at]
-    shift = np.where(n[at] > 1, half[at] * ((2 * copy + 1) / n[at] - 1), 0)
     count = rows.count[at] // n[at] + (copy < rows.count[at] % n[at])
+    # A tie may span groups or subjects, whose copies must not each take one side of it.
+    order = np.random.default_rng(0).permutation(len(at))
+    at, count = at[order], count[order]
+    ties = pd.Series(count).groupby([rows.y[at], is_mass[at]])
+    place = ((2 * ties.cumsum() - count) / ties.transform("sum") - 1).to_numpy()
+    shift = np.where(is_mass[at], 0, half[at] * place)
     extras = rows.take(at).extras
     extras |= {"upper": extras["upper"] + shift} if "upper" in extras else {}
     spread = Rows(rows.y[at] + shift, count, extras)

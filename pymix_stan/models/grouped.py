@@ -150,6 +150,8 @@ class GroupedGibbs(Gibbs):
         problem, chosen = self.program.problem, draws.common.get("distribution")
         if chosen is None or self.leader is not None or len(draws) < _FEWEST_DRAWS_TO_MERGE:
             return self
+        if parts_lacking(draws):  # they may be together only for want of room
+            return self
         _, firsts, place = np.unique(chosen[:, :-1], True, True, axis=1)
         leader = np.append(firsts[place.ravel()], len(place))
         rows = problem.rows

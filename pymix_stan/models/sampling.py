@@ -21,6 +21,7 @@ from pymix_stan.threads import one_blas_thread
 _MOST_RESTARTS = 3
 _MOST_ROUNDS = 30
 _TARGET_ESS = 800
+_USUAL_COMPONENTS = 25
 _DEAREST_INTERVALS = 5e-4
 """Seconds a sweep. It takes many distinct values to pass this, and the step is then fine."""
 
@@ -177,7 +178,9 @@ class Run:
     def _undo_rounding(self, step: float) -> str:
         """Start again with no ties for a density to put spikes on. Returns what was done."""
         widened = adequacy.widened(self.problem, step)
-        program = replace(self.sampler.program, problem=widened, rows=widened.rows)
+        values = widened.rows.without(*widened.rows.extras.keys() - {"upper"}).distinct()
+        k = min(self.sampler.program.k, _USUAL_COMPONENTS)
+        program = replace(self.sampler.program, problem=widened, rows=values, k=k)
         if program.sweep_seconds() < _DEAREST_INTERVALS:
             self.problem, done = widened, f"read the values as intervals {step:.3g} wide"
             how = "each was fitted as an interval that wide. loo() scores those intervals."

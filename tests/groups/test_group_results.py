@@ -245,6 +245,19 @@ def test_groups_that_always_share_a_distribution_are_merged(monkeypatch):
         assert band["lower"] < np.mean(y[group % 2 == j % 2] <= 5) < band["upper"]
 
 
+@few_draws
+def test_groups_are_not_merged_for_want_of_room(monkeypatch):
+    monkeypatch.setattr(
+        mx.models.grouped_starts, "_alike", lambda taken, _: np.zeros(len(taken), int)
+    )
+    p = np.repeat([0.1, 0.115, 0.3, 0.5, 0.7, 0.9], 3)
+    placed = {"groups": np.tile(range(18), 2), "counts": np.round(30_000 * np.append(p, 1 - p))}
+    model = mx.Mixture("binomial", mx.NestedDP(truncation=1))
+    fit = model.fit(np.repeat([1, 0], 18), trials=1, draws=500, **placed, **QUIET)
+    assert any(repair.startswith("made room") for repair in fit.sampling.repairs)
+    assert fit.group_similarity().loc[0, 3] < 0.01
+
+
 def test_rows_meet_only_their_own_components_with_no_change_in_results(fits, monkeypatch):
     for name in ("nested", "common"):
         fit, table = fits[name], CASES[name][1]

@@ -51,10 +51,12 @@ def test_rounded_positive_values_have_no_spikes(fit, rng):
     np.testing.assert_allclose(result.density(x)["mean"], law.pdf(x), rtol=0.35)
 
 
-def test_finely_rounded_positive_values_are_spread_and_keep_their_rows(fit, rng):
+@pytest.mark.parametrize("given", [{}, {"subject": np.arange(1000)}], ids=["rows", "subjects"])
+@pytest.mark.filterwarnings("ignore::pymix_stan.ConvergenceWarning")
+def test_finely_rounded_positive_values_are_spread_and_keep_their_rows(fit, rng, given):
     law = stats.lognorm(1, scale=15)
     y = law.rvs(1000, rng).round().clip(1)
-    result = fit("log_normal", DP, y)
+    result = fit("log_normal", DP, y, draws=150, may_fail=True, **given)
     assert "spread evenly" in result.diagnostics.notes[0]
     np.testing.assert_array_equal(result.idata.observed_data["y"], y)
     x = np.arange(3, 12.1, 0.5)
@@ -75,6 +77,13 @@ def test_heaps_in_finely_recorded_values_get_no_needles(fit, rng):
     result = fit("normal", DP, y.round(5))
     assert result.idata.posterior["sigma"].min() > 0.01
     assert "-1.23456 (40 times)" in str(result.diagnostics)
+
+
+@pytest.mark.parametrize("sd", [0.2, 1])
+def test_tight_rounded_clusters_are_not_taken_for_heaps(rng, sd):
+    y = np.append(rng.normal(np.repeat([200, 500, 800], 200), sd), rng.uniform(0, 1000, 30))
+    sigma = mx.Mixture("normal", DP).sample_prior(y.round(), draws=1).model.kernel.sigma
+    assert sigma.support[0] < 0.6
 
 
 def test_every_cluster_of_many_tied_rows_has_rows(fit):

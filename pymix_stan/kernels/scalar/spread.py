@@ -51,14 +51,25 @@ def resolution(values: np.ndarray, count: np.ndarray) -> tuple[float, float]:
     values, count = values[firsts], np.add.reduceat(count, firsts)
     # A few rows recorded more finely than the rest do not set the step.
     common = count >= max(2, 0.02 * count.max())
-    kept = common if common.sum() > 2 and count[common].sum() >= 0.8 * count.sum() else slice(None)
+    is_coarse = count[common].sum() >= 0.8 * count.sum() and _is_grid(values[common])
+    kept = common if is_coarse else slice(None)
     # Two or three distinct values are more likely groups than neighbouring steps.
     step = min(np.diff(values[kept]).min(), np.ptp(values[kept]) / 4)
     if _is_heaped(values, count, step):
         return 5 * step, count.max()
-    # One or two heaps may be atoms. More mean that the digits recorded claim too much.
+    # Heaps that rise from a dense background show that the digits recorded claim too much. One or
+    # two may be atoms, and one that dwarfs its background is a cluster.
     widths = np.sort(heaps(values, count, 4)[1])
-    return max(step, min(widths[-3], np.ptp(values) / 50) if len(widths) > 2 else 0), count.max()
+    widths = np.minimum(widths[widths < np.ptp(values) / 8], np.ptp(values) / 50)
+    return max(step, widths[-3] if len(widths) > 2 else 0), count.max()
+
+
+def _is_grid(values: np.ndarray) -> bool:
+    """Whether sorted values are whole steps apart, and too many to be tight clusters by chance."""
+    if len(values) < 5:
+        return False
+    steps = np.diff(values) / np.diff(values).min()
+    return bool(np.mean(np.abs(steps - steps.round()) < 0.15) > 0.8)
 
 
 def heaps(values: np.ndarray, count: np.ndarray, factor: float) -> tuple[np.ndarray, np.ndarray]:
@@ -72,6 +83,10 @@ def heaps(values: np.ndarray, count: np.ndarray, factor: float) -> tuple[np.ndar
     first = np.clip(at - _NEIGHBOURS // 2, 0, len(values) - _NEIGHBOURS - 1)
     beside = count[first[:, None] + np.arange(_NEIGHBOURS + 1)].sum(axis=1) - count[at]
     is_heap = count[at] >= factor * beside / _NEIGHBOURS
+    # The peak of a tight cluster has shoulders one step away.
+    gaps = np.diff(values)
+    shoulder = np.pad(np.where(gaps < 1.5 * gaps.min(), np.minimum(count[1:], count[:-1]), 0), 1)
+    is_heap &= 10 * np.maximum(shoulder[at], shoulder[at + 1]) <= np.maximum(count[at], 10)
     widths = (values[first + _NEIGHBOURS] - values[first]) * count[at] / beside
     return at[is_heap], widths[is_heap]
 
