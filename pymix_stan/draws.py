@@ -10,6 +10,8 @@ from pymix_stan.kernels import Components, Parameters
 from pymix_stan.rows import UNKNOWN, Rows
 from pymix_stan.weights import covariates, groups, sites
 
+_LEAST_LOG = -700
+
 
 @dataclass(frozen=True, eq=False)
 class Draws:
@@ -142,32 +144,41 @@ def log_terms(components: Components, draws: Draws, rows: Rows) -> np.ndarray:
     return terms
 
 
+def _exponentiate(terms: np.ndarray) -> np.ndarray:
+    """Replace log terms by their ratios to each unit's largest, and return the log of that."""
+    top = terms.max(axis=1, keepdims=True)
+    terms -= np.maximum(top, -1e300)
+    # exp() is several times slower on arguments that underflow.
+    np.exp(np.maximum(terms, _LEAST_LOG, out=terms), out=terms)
+    return top[:, 0]
+
+
+def log_total(terms: np.ndarray) -> np.ndarray:
+    """Each unit's log-likelihood from its log terms, which are overwritten."""
+    return _exponentiate(terms) + np.log(terms.sum(axis=1))
+
+
 def normalise(terms: np.ndarray) -> np.ndarray:
     """Turn log terms into memberships, in place, and return each unit's log-likelihood.
 
     A unit that no component can give has log-likelihood minus infinity and memberships NaN.
     """
-    top = np.maximum(terms.max(axis=1, keepdims=True), -1e300)
-    terms -= top
-    # exp() is several times slower on arguments that underflow; this is exactly 0 for them.
-    keep = terms > -700
-    np.maximum(terms, -700, out=terms)
-    np.exp(terms, out=terms)
-    terms *= keep
-    total = terms.sum(axis=1, keepdims=True)
+    top = _exponentiate(terms)
+    terms *= terms > 2 * np.exp(_LEAST_LOG)
+    total = terms.sum(axis=1)
     with np.errstate(divide="ignore", invalid="ignore"):
-        terms *= 1 / total
-        return (np.log(total) + top)[:, 0]
+        terms *= 1 / total[:, None]
+        return np.log(total) + top
 
 
 def unit_log_lik(
     components: Components, draws: Draws, rows: Rows, truncate: tuple[float, float] | None
 ) -> np.ndarray:
     """Each unit's log-likelihood, shaped (draw, unit), given that it lay within `truncate`."""
-    log_lik = normalise(log_terms(components, draws, rows))
+    log_lik = log_total(log_terms(components, draws, rows))
     if truncate is not None:
         seen, place = rows.within(*truncate).merge()
-        log_lik -= normalise(log_terms(components, draws, seen))[:, place]
+        log_lik -= log_total(log_terms(components, draws, seen))[:, place]
     return log_lik
 
 

@@ -15,6 +15,7 @@ from pymix_stan.draws import (
     by_reach,
     chunk_size,
     log_terms,
+    log_total,
     log_weights,
     normalise,
     unit_log_lik,
@@ -95,7 +96,7 @@ def by_unit(
 
 def log_density(posterior: Posterior, rows: Rows) -> np.ndarray:
     def evaluate(own: Posterior, chunk: Rows) -> np.ndarray:
-        return normalise(log_lik(own, chunk)[None]).T - np.log(len(own.draws))
+        return log_total(log_lik(own, chunk)[None]).T - np.log(len(own.draws))
 
     return by_unit(posterior.for_rows, rows, evaluate)[:, 0]
 

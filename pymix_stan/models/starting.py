@@ -158,12 +158,11 @@ def _coarsest(problem: Problem, states: Draws) -> Rows:
     if problem.weights.clusters_unknown:
         # Small clusters come and go that the starts do not show, and can collapse onto a node.
         return problem.compressed
+    # A second run costs more with very many rows, as each is checked against all of them.
+    allowed = compress.TOLERANCE / np.clip(problem.observed.n_units / 5e4, 4, 20)
     for divisor in (8, 4, 2):
         rows = compress.compress(problem.components, problem.compressed, problem.bins // divisor)
-        if (
-            compress.error(problem.components, states, problem.compressed, rows)
-            < compress.TOLERANCE / 4
-        ):
+        if compress.error(problem.components, states, problem.compressed, rows) < allowed:
             return rows
     return problem.compressed
 

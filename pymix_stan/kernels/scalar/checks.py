@@ -79,7 +79,7 @@ def too_few_trials(rows: Rows, k: int, n_learned: int) -> list[str]:
 
 def recurring_values(rows: Rows, is_mass: np.ndarray) -> list[str]:
     """Point out values that recur among otherwise continuous data."""
-    if is_mass.all():
+    if is_mass.all() or (not rows.extras and rows.count.max() == 1):
         return []
     values = Rows(rows.y, rows.count).take(~is_mass).distinct()
     at = heaps(values.y, values.count, 10)[0]
