@@ -106,7 +106,8 @@ transformed data {
   int moves_tail = n_moves > 1 && K > 1 && rows(stick_shapes) + size(group) == 0 && !random_k;
   real usual_size = size(row_size) > 0 ? mean(row_size) : 1;
   #include blocks/groups_prepare.stanpart
-  int moves_parts = grouped_by == NESTED_DP() && n_moves > 0 && n_free > 0 && part_size > 1;
+  int moves_parts = J > 0 && grouped_by != HIERARCHICAL_DP() && n_moves > 0 && n_free > 0
+                    && part_size > 1;
   int regroups = grouped_by == NESTED_DP() && has_evidence(slot[1], is_shared, rule, slot_prior);
 }
 parameters {

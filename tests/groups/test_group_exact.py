@@ -93,7 +93,8 @@ def test_merged_groups_keep_their_weight_in_the_restaurant(monkeypatch):
     assert_mean(chosen[:, 0] == chosen[:, 2], together / (together + apart), resolves=0.05)
 
 
-def test_common_share_is_as_enumeration_says():
+def test_common_share_is_as_enumeration_says(monkeypatch):
+    monkeypatch.setattr(ScalarProgram, "moves", 12)
     mass = mean = 0
     for is_common in map(np.array, product([False, True], repeat=len(COUNTS))):
         parts = [is_common, *(~is_common & (j == GROUP) for j in range(3))]

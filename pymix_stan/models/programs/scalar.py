@@ -18,7 +18,9 @@ from pymix_stan.models.programs.codes import (
     unconstrain,
 )
 from pymix_stan.priors import Prior
-from pymix_stan.weights import Dirichlet, NestedDP, SparseDirichlet
+from pymix_stan.weights import CommonPlusGroupDP, Dirichlet, NestedDP, SparseDirichlet
+
+_MOST_MOVES: dict[type, int] = {NestedDP: 40, CommonPlusGroupDP: 20}
 
 
 class ScalarProgram(Program):
@@ -80,8 +82,8 @@ class ScalarProgram(Program):
     def moves(self) -> int:
         """Metropolis moves in each sweep. On few rows they cost more than they give."""
         n_units, weights = self.problem.observed.n_units, self.problem.weights
-        takes_moves = not weights.argument or isinstance(weights, NestedDP)
-        return int(min(n_units**0.5 / 2.5, 40)) if n_units >= 250 and takes_moves else 0
+        most = _MOST_MOVES.get(type(weights), 0 if weights.argument else 40)
+        return int(min(n_units**0.5 / 2.5, most)) if n_units >= 250 else 0
 
     def gibbs_data(self, warmup: int, draws: int, thin: int) -> Data:
         return super().gibbs_data(warmup, draws, thin) | {"n_moves": self.moves}
