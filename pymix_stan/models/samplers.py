@@ -142,6 +142,14 @@ class Gibbs(Sampler):
         return self.program.read(values, chains)
 
 
+def centred_sticks(program: Program, states: Draws, n_units: int) -> int:
+    """How many leading sticks the data pin down in every chain."""
+    if not program.problem.weights.clusters_unknown:
+        return program.k
+    filled = states.weight * n_units >= WELL_FILLED
+    return int(np.cumprod(filled, axis=1).sum(axis=1).min())
+
+
 class Nuts(Sampler):
     """NUTS with a metric chosen here and not by Stan.
 
@@ -155,10 +163,7 @@ class Nuts(Sampler):
     def __init__(self, program: Program, states: Draws, rng: np.random.Generator) -> None:
         super().__init__(program, states, rng)
         problem = program.problem
-        self.centred = program.k
-        if problem.weights.clusters_unknown:
-            filled = states.weight * problem.observed.n_units >= WELL_FILLED
-            self.centred = int(np.cumprod(filled, axis=1).sum(axis=1).min())
+        self.centred = centred_sticks(program, states, problem.observed.n_units)
         self.data = program.nuts_data(self.centred)
         raw = program.nuts_start(states, self.centred)
         self.sizes = {name: values.shape[1] for name, values in raw.items() if values.size}

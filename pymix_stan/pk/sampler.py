@@ -8,7 +8,14 @@ from pymix_stan import backend, starts
 from pymix_stan.draws import Draws
 from pymix_stan.models import starting
 from pymix_stan.models.programs.codes import Data
-from pymix_stan.models.samplers import CAUTIOUS_DELTAS, WELL_FILLED, Gibbs, Sampler, by_chain, flattened
+from pymix_stan.models.samplers import (
+    CAUTIOUS_DELTAS,
+    Gibbs,
+    Sampler,
+    by_chain,
+    centred_sticks,
+    flattened,
+)
 from pymix_stan.pk.program import PKProgram, sigma_names
 
 _WINDOWS = (30, 70)
@@ -65,10 +72,8 @@ class GuidedNuts(Sampler):
 
     def __init__(self, program: PKProgram, states: Draws, rng: np.random.Generator) -> None:
         super().__init__(program, states, rng)
-        self.centred = program.k
+        self.centred = centred_sticks(program, states, len(program.study.subjects))
         if program.problem.weights.clusters_unknown:
-            filled = states.weight * len(program.study.subjects) >= WELL_FILLED
-            self.centred = int(np.cumprod(filled, axis=1).sum(axis=1).min())
             self.deltas = CAUTIOUS_DELTAS
         raw = program.nuts_start(states, self.centred)
         raw["raw_theta"] = rng.normal(size=raw["raw_theta"].shape)

@@ -35,7 +35,7 @@ class WeightPrior(Specification, ABC):
     """The argument of `fit` that says where each row comes from, if the weights need one."""
 
     def __init_subclass__(cls) -> None:
-        if not cls.__name__.startswith(("_", "Covariate", "Related", "Group")):
+        if not cls.__name__.startswith(("_", "Covariate", "Related", "Group", "Unbounded")):
             REGISTRY[cls.__name__] = cls
 
     @property
@@ -147,6 +147,25 @@ class WeightPrior(Specification, ABC):
                 f"{self._label(name)} needs a prior on the positive numbers, such as "
                 f"Gamma(2, 2) or Truncated(prior, low=0), not {alpha!r}."
             )
+
+
+class UnboundedWeights(WeightPrior):
+    """Infinitely many sticks, of which a fit holds the first `truncation`."""
+
+    truncation: int | None
+
+    clusters_unknown = True
+
+    @property
+    def size(self) -> int | None:
+        return self.truncation
+
+    def _resizable(self) -> bool:
+        return True
+
+    def _check_truncation(self) -> None:
+        if self.truncation is not None:
+            self._check_whole("truncation")
 
 
 def sample_log_gamma(rng: np.random.Generator, shape: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import pandas as pd
 import scipy
 
 from pymix_stan import design
-from pymix_stan.weights.base import WeightPrior
+from pymix_stan.weights.base import UnboundedWeights, WeightPrior
 
 
 class CovariateWeights(WeightPrior):
@@ -98,7 +98,7 @@ class LogitWeights(CovariateWeights):
 
 
 @dataclass(frozen=True, repr=False)
-class ProbitSticks(CovariateWeights):
+class ProbitSticks(CovariateWeights, UnboundedWeights):
     """Stick-breaking in which component k takes the share Phi(z @ gamma[k]) of what is left.
 
     With ``scale=1`` and no covariates but the intercept, this is ``DirichletProcess(alpha=1)``.
@@ -123,20 +123,11 @@ class ProbitSticks(CovariateWeights):
     scale: float = 2.0
 
     link: ClassVar = "probit"
-    clusters_unknown = True
 
     def __post_init__(self) -> None:
         design.parse(self.formula, response=False)
         self._check_positive("scale")
-        if self.truncation is not None:
-            self._check_whole("truncation")
-
-    @property
-    def size(self) -> int | None:
-        return self.truncation
-
-    def _resizable(self) -> bool:
-        return True
+        self._check_truncation()
 
     def _shapes(self, stick: np.ndarray) -> tuple[Any, Any, Any, Any]:
         # Sticks with the same mean; only the first guess at a truncation uses them.

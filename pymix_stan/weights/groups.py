@@ -15,7 +15,7 @@ import pandas as pd
 import scipy
 
 from pymix_stan.priors import Beta, Gamma, LogNormal, Prior, real
-from pymix_stan.weights.base import WeightPrior, sample_log_gamma
+from pymix_stan.weights.base import UnboundedWeights, sample_log_gamma
 from pymix_stan.weights.processes import DirichletProcess
 
 Arrays = dict[str, np.ndarray]
@@ -23,33 +23,22 @@ Arrays = dict[str, np.ndarray]
 _RARE = 1e-4
 
 
-class RelatedWeights(WeightPrior):
+class RelatedWeights(UnboundedWeights):
     """Dirichlet process sticks that rows from several groups or sites use in different ways."""
-
-    truncation: int | None
 
     stick_name: ClassVar[str] = "alpha"
     """The field that holds the concentration of the sticks."""
-    clusters_unknown = True
-
-    @property
-    def size(self) -> int | None:
-        return self.truncation
 
     @property
     def concentration(self) -> float | Prior:
         return getattr(self, self.stick_name)
-
-    def _resizable(self) -> bool:
-        return True
 
     def _shapes(self, stick: np.ndarray) -> tuple[Any, Any, Any, Any]:
         return 1, 0, 0, 1
 
     def _check_sticks(self) -> None:
         self._check_concentration(self.concentration, self.stick_name)
-        if self.truncation is not None:
-            self._check_whole("truncation")
+        self._check_truncation()
 
     def prior_clusters(self, n: int) -> pd.Series:
         raise ValueError(

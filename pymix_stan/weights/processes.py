@@ -9,29 +9,15 @@ import numpy as np
 
 from pymix_stan.priors import Gamma, Prior, real
 from pymix_stan.weights import elicit, occupancy
-from pymix_stan.weights.base import WeightPrior
+from pymix_stan.weights.base import UnboundedWeights
 
 
-class _Process(WeightPrior):
+class _Process(UnboundedWeights):
     alpha: float | Prior
-    truncation: int | None
-
-    clusters_unknown = True
-
-    @property
-    def size(self) -> int | None:
-        return self.truncation
 
     @property
     def concentration(self) -> float | Prior:
         return self.alpha
-
-    def _resizable(self) -> bool:
-        return True
-
-    def _check_truncation(self) -> None:
-        if self.truncation is not None:
-            self._check_whole("truncation")
 
 
 @dataclass(frozen=True, repr=False)
