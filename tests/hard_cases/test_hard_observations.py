@@ -94,6 +94,14 @@ def test_censored_rows_use_the_survival_function(fit, rng, recovers):
     check_rows(result, weight * np.where(y > 8, law.sf(8), law.pdf(y)))
 
 
+def test_a_far_point_mass_is_the_cured_share(fit, rng, recovers):
+    failure = np.where(rng.random(600) < 0.3, np.inf, 2 * rng.weibull(1.5, 600))
+    last_seen = np.minimum(failure, rng.uniform(2, 12, 600))
+    y = mx.Intervals(last_seen, np.where(failure == last_seen, failure, np.inf))
+    result = fit([mx.Weibull(), mx.PointMass(1e9)], None, y)
+    recovers(result, {"weight[1]": 0.3, "shape[0]": 1.5, "scale[0]": 2})
+
+
 @pytest.fixture
 def table(rng):
     """30 subjects with 1 to 15 shuffled rows, observed in every way at once."""
