@@ -143,7 +143,8 @@ def time_case(case: Case, scale: int, folder: Path) -> dict[str, float]:
             call()
             seconds[name] = 0
         seconds[name] += meter.cpu_seconds
-    print(case.model, fit.diagnostics, seconds, sep="\n", file=sys.stderr, flush=True)
+    if not fit.diagnostics.ok:
+        print(case.model, fit.diagnostics, sep="\n", file=sys.stderr)
     return seconds
 
 

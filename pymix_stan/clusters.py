@@ -46,14 +46,19 @@ def similarity(posterior: Posterior) -> np.ndarray:
             "Use membership() or partition()."
         )
     distinct, place = rows.merge()
-    total = np.zeros((distinct.n_units, distinct.n_units))
+    # Single precision halves the time, and errs far less than the average over draws does.
+    total = np.zeros((distinct.n_units, distinct.n_units), np.float32)
     draws = posterior.draws.thinned(max(_PARTITION_DRAWS, 2_000_000 // distinct.n_units))
     # Adding to the total costs as much as a thin product, so blocks are about as large as it is.
     for _, block in draws.blocks(len(distinct), max(4_000_000, total.size // 3)):
         shares = predict.shares(posterior, distinct, block)
-        shares = shares[shares.max(axis=2) > 1e-6]
+        # A component left out would add under 1e-6 to any pair.
+        shares = shares[shares.max(axis=2) > 1e-3].astype(np.float32)
+        # Products that underflow are slow.
+        shares *= shares > 1e-12
         total += shares.T @ shares
-    result = np.minimum(total / len(draws), 1)[np.ix_(place, place)]
+    np.minimum(total / len(draws), 1, out=total)
+    result = total.take(place, axis=0).take(place, axis=1).astype(float)
     np.fill_diagonal(result, 1)
     return result
 
