@@ -113,7 +113,10 @@ class Search:
             norms = [np.einsum("sku,sku,sku->s", mass, a, a) + 1e-300 for a in (slope, bend)]
             reach *= 2
             step = np.clip(np.sqrt(norms[0] / norms[1]), 1, reach)[:, None, None]
-            leap = terms + 2 * (step - 1) * slope + (step**2 - 1) * bend
+            with np.errstate(over="ignore", invalid="ignore"):
+                leap = terms + 2 * (step - 1) * slope + (step**2 - 1) * bend
+            # Terms far in a light tail can overflow; they stay where they are.
+            np.copyto(leap, terms, where=~np.isfinite(leap))
             normalise(leap)
             landed, leap_terms, leap_share, leap_log_lik = self._step(leap, draws)
             better = leap_log_lik > log_lik

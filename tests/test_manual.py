@@ -18,6 +18,7 @@ def read(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if CODE.search(read(p))], ids=lambda p: p.name)
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
