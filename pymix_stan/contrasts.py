@@ -1,6 +1,5 @@
 """How the groups of a fit differ."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,9 +25,7 @@ def difference(
         raise ValueError("cdf=True is for points in one column.")
 
     def evaluate(_: Posterior, chunk: Rows) -> np.ndarray:
-        both = [
-            replace(chunk, extras=chunk.extras | {"group": np.full(len(chunk), j)}) for j in pair
-        ]
+        both = [related.in_group(chunk, j) for j in pair]
         return np.subtract(*(np.exp(predict.log_density_draws(posterior, each)) for each in both))
 
     rows = rows.within(-np.inf, rows.y) if cdf else rows

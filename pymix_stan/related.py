@@ -9,6 +9,7 @@ import pandas as pd
 
 from pymix_stan import columns, frames
 from pymix_stan.observations import Observations, by_name
+from pymix_stan.rows import Rows
 
 Reader = Callable[[Any, dict[str, Any]], Observations]
 """Reads the data, and the arguments that say how they were observed."""
@@ -121,6 +122,10 @@ def _with_sites(observed: Observations, table: pd.DataFrame) -> Observations:
     if {"upper", "se"} & observed.rows.extras.keys():
         raise ValueError("coords= takes exact values, not Intervals or se=.")
     return _with(observed, {"site": site.ravel()}, {"sites": sites, "coords": table.columns})
+
+
+def in_group(rows: Rows, number: int) -> Rows:
+    return replace(rows, extras=rows.extras | {"group": np.full(len(rows), number)})
 
 
 def group_sizes(observed: Observations) -> np.ndarray:

@@ -1,13 +1,12 @@
 """Pictures of a fit to groups, or to sites in time or space."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from pymix_stan import predict
+from pymix_stan import predict, related
 from pymix_stan.draws import log_weights
 from pymix_stan.plots import scalar
 from pymix_stan.plots.common import BAND, FIT, coarse, colour, label_values
@@ -31,10 +30,9 @@ def ridges(fit: "Fit", ax: Axes) -> None:
     """Each group's density with its band, over its rows; the largest groups, if there are many."""
     posterior, names = coarse(fit), fit._observed.codings["groups"]
     rows, grid = posterior.problem.rows, scalar.curve_points(posterior)
-    sizes = np.bincount(rows.extras["group"], rows.count, len(names))
+    sizes = related.group_sizes(fit._observed)[:-1]
     shown = [*np.sort(np.argsort(-sizes, kind="stable")[:_MOST_RIDGES]), len(names)]
-    grids = (replace(grid, extras=grid.extras | {"group": np.full(len(grid), j)}) for j in shown)
-    bands = np.array([predict.band(posterior, each, 0.95).T for each in grids])
+    bands = np.array([predict.band(posterior, related.in_group(grid, j), 0.95).T for j in shown])
     # A wild band, as that of a new group can be, is cut off so as not to squash the rest.
     tallest = min(bands[:-1].max(), 2 * bands[:, 0].max())
     bands = 0.95 * np.minimum(bands / tallest, 1)

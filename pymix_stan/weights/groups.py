@@ -53,6 +53,10 @@ class GroupWeights(RelatedWeights):
     argument = "groups"
     group_name: ClassVar[str]
 
+    def __post_init__(self) -> None:
+        self._check_sticks()
+        self._check_concentration(self.group_prior, self.group_name)
+
     @property
     def group_prior(self) -> float | Prior:
         return getattr(self, self.group_name)
@@ -108,10 +112,6 @@ class HierarchicalDP(GroupWeights):
 
     stick_name: ClassVar = "gamma"
     group_name: ClassVar = "alpha"
-
-    def __post_init__(self) -> None:
-        self._check_sticks()
-        self._check_concentration(self.alpha)
 
     def n_parts(self, n_groups: int) -> int:
         return 1
@@ -195,10 +195,6 @@ class NestedDP(GroupWeights):
 
     stick_name: ClassVar = "beta"
     group_name: ClassVar = "alpha"
-
-    def __post_init__(self) -> None:
-        self._check_sticks()
-        self._check_concentration(self.alpha)
 
     def n_parts(self, n_groups: int) -> int:
         at_most = DirichletProcess(self.alpha).prior_clusters(n_groups).cumsum()
