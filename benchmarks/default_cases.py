@@ -25,6 +25,17 @@ class Case:
     truth: dict[str, float] = field(default_factory=dict)
     censored_at: float = np.inf
 
+    @classmethod
+    def drawn(cls, name, kernel, weights, n, shares, laws, rng, truth=None, **more) -> "Case":
+        sizes = rng.multinomial(n, shares)
+        y = np.concatenate([law.rvs(m, rng) for law, m in zip(laws, sizes, strict=True)])
+
+        def cdf(x):
+            return np.dot(shares, [law.cdf(x) for law in laws])
+
+        model = mx.Mixture(kernel, weights)
+        return cls(name, model, y, true_cdf=cdf, truth=truth or {}, **more)
+
 
 def real() -> Iterator[Case]:
     zero_inflated = [mx.PointMass(0), mx.NegativeBinomial()]
@@ -56,14 +67,7 @@ def synthetic() -> Iterator[Case]:
     rng = np.random.default_rng(0)
 
     def case(name, kernel, weights, n, shares, laws, truth=None, **more) -> Case:
-        sizes = rng.multinomial(n, shares)
-        y = np.concatenate([law.rvs(m, rng) for law, m in zip(laws, sizes, strict=True)])
-
-        def cdf(x):
-            return np.dot(shares, [law.cdf(x) for law in laws])
-
-        model = mx.Mixture(kernel, weights)
-        return Case(name, model, y, true_cdf=cdf, truth=truth or {}, **more)
+        return Case.drawn(name, kernel, weights, n, shares, laws, rng, truth, **more)
 
     def normals(name, weights, n, shares, mu, sigma) -> Case:
         truth = {f"mu[{k}]": x for k, x in enumerate(mu)} if isinstance(weights, int) else {}

@@ -1,6 +1,8 @@
-"""Fit two sets of 30 data sets with no options, and check that none is wrong without saying so.
+"""Fit 30 data sets with no options, and check that none is wrong without saying so.
 
-    python benchmarks/defaults.py [--set first|second] [name ...]
+    python benchmarks/defaults.py first|second|SEED [name ...]
+
+The first two sets are fixed, and a number draws a set at random.
 
 A fit is *wrong* if a column's distribution function leaves the 99.9% Dvoretzky-Kiefer-Wolfowitz
 band around the empirical one or, for synthetic data, around the true one; or if a true parameter
@@ -14,6 +16,7 @@ import warnings
 import numpy as np
 import pandas as pd
 from default_cases import SETS, Case
+from drawn_cases import drawn
 from scipy import stats
 
 import pymix_stan as mx
@@ -57,8 +60,8 @@ def run(case: Case) -> tuple[bool, bool]:
         z = np.max(np.abs(rows["mean"] - list(case.truth.values())) / rows["sd"])
     verdict = fit.diagnostics
     print(
-        f"{case.name:16}{len(y):6} {fit.sampling.sampler:6}{verdict.ok!s:6}{verdict.r_hat:6.3f}"
-        f"{verdict.ess:6.0f}{gap:6.2f}{z:5.1f}{fit.sampling.cpu_seconds:7.1f}",
+        f"{case.name[:29]:30}{len(y):7} {fit.sampling.sampler:6}{verdict.ok!s:6}"
+        f"{verdict.r_hat:6.3f}{verdict.ess:6.0f}{gap:6.2f}{z:5.1f}{fit.sampling.cpu_seconds:7.1f}",
         flush=True,
     )
     for line in fit.sampling.repairs + verdict.problems + verdict.notes:
@@ -68,11 +71,14 @@ def run(case: Case) -> tuple[bool, bool]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--set", choices=SETS, default="second")
+    parser.add_argument("set")
     parser.add_argument("names", nargs="*")
     options = parser.parse_args()
-    print("data              rows       ok     R-hat   ESS   gap    z  CPU s")
-    cases = [case for source in SETS[options.set] for case in source()]
+    print("data                             rows       ok     R-hat   ESS   gap    z  CPU s")
+    if options.set in SETS:
+        cases = [case for source in SETS[options.set] for case in source()]
+    else:
+        cases = drawn(int(options.set))
     cases = [case for case in cases if case.name in options.names or not options.names]
     passed, wrong = np.sum([run(case) for case in cases], axis=0)
     print(f"{passed} of {len(cases)} passed; {wrong} wrong without saying so")
