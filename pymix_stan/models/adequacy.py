@@ -7,7 +7,8 @@ import pandas as pd
 
 from pymix_stan import predict
 from pymix_stan.kernels import ScalarComponents
-from pymix_stan.kernels.scalar.spread import resolution, share_bounds
+from pymix_stan.kernels.scalar.spread import share_bounds
+from pymix_stan.kernels.scalar.ties import Ties
 from pymix_stan.posterior import Posterior, Problem
 from pymix_stan.rows import Rows
 
@@ -34,10 +35,13 @@ def spiked_step(posterior: Posterior) -> float:
         return 0.0
     exact = rows.without("subject", "label").take(~components.is_mass(rows))
     values = Rows(exact.y, exact.count).distinct()
-    step, largest_tie = resolution(values.y, values.count)
+    ties = Ties.of(values.y, values.count)
     # A few chance ties say nothing of how the values were recorded.
-    if largest_tie < 3:
+    if ties.largest < 3:
         return 0.0
+    # On a scale that stretches, the heaps of large values say nothing of the small ones.
+    is_linear = all(kernel.axis == "linear" for kernel in components.kernels)
+    step = ties.step if is_linear else ties.grid
     exact = exact.distinct()
     tied = exact.take(np.argsort(-exact.count)[:_PROBES])
     at_points, in_steps = (

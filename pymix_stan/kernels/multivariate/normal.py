@@ -11,7 +11,8 @@ import pandas as pd
 from pymix_stan import columns, frames, priors
 from pymix_stan.kernels.base import Estimator, Kernel, Parameters, TableComponents, Variable
 from pymix_stan.kernels.multivariate import gaussian
-from pymix_stan.kernels.scalar.spread import resolution, spread_of
+from pymix_stan.kernels.scalar.spread import spread_of
+from pymix_stan.kernels.scalar.ties import Ties
 from pymix_stan.observations import Observations
 from pymix_stan.priors import HierarchicalWishart, InverseWishart
 from pymix_stan.rows import Rows
@@ -103,7 +104,7 @@ class MultivariateComponents(TableComponents):
             # Each variance then has Richardson and Green's prior.
             4 if kernel.covariance == "diagonal" else d + 3,
             [priors.Gamma(0.2, 10 / s.width**2) for s in spreads],
-            [resolution(x.y, x.count)[0] for x in each],
+            [Ties.of(x.y, x.count).step for x in each],
         )
         if isinstance(cov, InverseWishart):
             cov = replace(cov, scale=_one_each(cov.scale, names, "cov's scale"))

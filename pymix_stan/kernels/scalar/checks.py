@@ -7,7 +7,7 @@ import numpy as np
 from pymix_stan import priors
 from pymix_stan.kernels.scalar.discrete import PointMass
 from pymix_stan.kernels.scalar.kernel import ScalarKernel
-from pymix_stan.kernels.scalar.spread import heaps
+from pymix_stan.kernels.scalar.ties import STRIKING, Ties
 from pymix_stan.rows import Rows
 
 Kernels = tuple[ScalarKernel, ...]
@@ -82,11 +82,12 @@ def recurring_values(rows: Rows, is_mass: np.ndarray) -> list[str]:
     if is_mass.all() or (not rows.extras and rows.count.max() == 1):
         return []
     values = Rows(rows.y, rows.count).take(~is_mass).distinct()
-    at = heaps(values.y, values.count, 10)[0]
+    ties = Ties.of(values.y, values.count)
+    at = ties.heaps(STRIKING)[0]
     if not len(at):
         return []
-    at = at[np.argsort(-values.count[at])[:3]]
-    listed = ", ".join(f"{values.y[i]:g} ({values.count[i]:.0f} times)" for i in at)
+    at = at[np.argsort(-ties.count[at])[:3]]
+    listed = ", ".join(f"{ties.values[i]:g} ({ties.count[i]:.0f} times)" for i in at)
     return [
         f"These values recur far more than their neighbours: {listed}. A PointMass, Intervals for "
         "a limit of detection, or rounding to the digits that matter would describe them better."

@@ -46,6 +46,9 @@ class _LocationScale(ScalarKernel):
 
     def default_priors(self, spread: Spread) -> dict[str, Prior]:
         sigma: Prior = priors.HierarchicalPrecision(0.6, priors.Gamma(0.2, 30 / spread.width**2))
+        if spread.beside_atoms:
+            # A spike on an atom would drag a learned width down, and every component with it.
+            sigma = priors.Precision(priors.Gamma(0.6, 0.6 * spread.beside_atoms**2))
         if spread.least_sd:
             sigma = priors.Truncated(sigma, low=spread.least_sd)
         return {"mu": priors.Normal(spread.mean, spread.reach), "sigma": sigma}

@@ -1,0 +1,120 @@
+"""What repeated values say about how finely the data were recorded."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pymix_stan.kernels.scalar.axes import AXES
+
+STRIKING = 10
+"""A value this many times as common as its neighbours gets a spike from any flexible density."""
+
+_FLOAT_NOISE = 1e-14
+_NEIGHBOURS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Ties:
+    """Distinct values in order, and how often each occurs."""
+
+    values: np.ndarray
+    count: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, count: np.ndarray) -> "Ties":
+        """From sorted values, merging those that differ only by floating-point error."""
+        apart = np.diff(values) > _FLOAT_NOISE * max(abs(values[0]), abs(values[-1]))
+        if apart.all():
+            return cls(values, count)
+        firsts = np.flatnonzero(np.concatenate([[True], apart]))
+        return cls(values[firsts], np.add.reduceat(count, firsts))
+
+    @cached_property
+    def largest(self) -> float:
+        return float(self.count.max()) if len(self.values) > 1 else 1.0
+
+    @cached_property
+    def grid(self) -> float:
+        """The step in which the values were recorded; 0 if none is repeated."""
+        values, count = self.values, self.count
+        if self.largest < 2:
+            return 0.0
+        # A few rows recorded more finely than the rest do not set the step.
+        common = count >= max(2, 0.02 * count.max())
+        is_coarse = count[common].sum() >= 0.8 * count.sum() and _is_grid(values[common])
+        kept = common if is_coarse else slice(None)
+        # Two or three distinct values are more likely groups than neighbouring steps.
+        step = float(min(np.diff(values[kept]).min(), np.ptp(values[kept]) / 4))
+        return 5 * step if _is_heaped_on_fives(values, count, step) else step
+
+    def heaps(self, factor: float, axis: str = "linear") -> tuple[np.ndarray, np.ndarray]:
+        """The values that recur `factor` times as often as their neighbours, and 5 times.
+
+        Returns their positions, and the width on `axis` over which each would be spread as thinly
+        as those are.
+        """
+        values, count = self.values, self.count
+        if len(values) < 2 * _NEIGHBOURS or self.largest < 5:
+            return np.zeros(0, int), np.zeros(0)
+        at = np.flatnonzero(count >= 5)
+        first = np.clip(at - _NEIGHBOURS // 2, 0, len(values) - _NEIGHBOURS - 1)
+        beside = count[first[:, None] + np.arange(_NEIGHBOURS + 1)].sum(axis=1) - count[at]
+        is_heap = count[at] >= factor * beside / _NEIGHBOURS
+        # The peak of a tight cluster has shoulders one step away.
+        gaps = np.diff(values)
+        shoulder = np.where(gaps < 1.5 * gaps.min(), np.minimum(count[1:], count[:-1]), 0)
+        shoulder = np.pad(shoulder, 1)
+        is_heap &= 10 * np.maximum(shoulder[at], shoulder[at + 1]) <= np.maximum(count[at], 10)
+        low, high = AXES[axis](values[[first, first + _NEIGHBOURS]])
+        return at[is_heap], ((high - low) * count[at] / beside)[is_heap]
+
+    def heap_width(self, axis: str) -> float:
+        """The step that heaps on a dense background show, where the digits claim too much."""
+        extent = np.ptp(AXES[axis](self.values[[0, -1]]))
+        at, widths = self.heaps(4, axis)
+        # One or two may be atoms, and one that dwarfs its background is a cluster.
+        widths = np.sort(widths[widths < extent / 8])
+        if len(widths) < 3:
+            return 0.0
+        return float(min(widths[-3], extent / 50, self.tightest(0.1, axis, at) or np.inf))
+
+    def tightest(self, share: float, axis: str, without: np.ndarray) -> float:
+        """The shortest stretch that holds `share` of the rows, and ten, but for those `without`."""
+        values = AXES[axis](np.delete(self.values, without))
+        count = np.delete(self.count, without)
+        ends = np.cumsum(count)
+        last = np.searchsorted(ends, ends - count + max(share * ends[-1], 10))
+        fits = last < len(values)
+        return float((values[last[fits]] - values[fits]).min()) if fits.any() else 0.0
+
+    def least_sd(self, step: float) -> float:
+        """The narrowest normal that gains about one log unit by sitting on the largest tie.
+
+        On a grid of this step, a normal density sums to 1 + 2 exp(-2 pi^2 sd^2 / step^2).
+        """
+        return step * math.sqrt(math.log(self.largest) / (2 * math.pi**2))
+
+    @property
+    def step(self) -> float:
+        """The resolution on a linear scale: that of the grid or of the heaps."""
+        return max(self.grid, self.heap_width("linear"))
+
+
+def _is_grid(values: np.ndarray) -> bool:
+    """Whether sorted values are whole steps apart, and too many to be tight clusters by chance."""
+    if len(values) < 5:
+        return False
+    steps = np.diff(values) / np.diff(values).min()
+    return bool(np.mean(np.abs(steps - steps.round()) < 0.15) > 0.8)
+
+
+def _is_heaped_on_fives(values: np.ndarray, count: np.ndarray, step: float) -> bool:
+    """Whether many rows were rounded to five steps, as people do, and the others to one."""
+    place = (np.round((values - values[count.argmax()]) / step) % 5).astype(int)
+    heaps = count[(place == 0) & (count > 2)]
+    others = np.bincount(place, count, 5)[1:]
+    # Evenly spaced clusters look alike, but leave the places furthest from them nearly empty.
+    is_even = others.min() > others.mean() / 3
+    return len(heaps) >= 8 and is_even and heaps.sum() - heaps.max() > 0.75 * others.sum()
