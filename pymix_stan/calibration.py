@@ -128,7 +128,7 @@ class _GibbsWithMoves(Gibbs):
 
     def standalone(self, n_draws: int = _DRAWS) -> tuple[str, Data, list[Data], str]:
         name, data, inits, method = super().standalone(n_draws)
-        moves = {"n_moves": _MOVES} if "n_moves" in data else {}
+        moves = dict.fromkeys(data.keys() & {"n_moves", "n_jumps"}, _MOVES)
         return name, data | moves | {"n_warmup": _WARMUP}, inits, method
 
 

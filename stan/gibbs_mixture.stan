@@ -39,6 +39,9 @@ functions {
   #include functions/groups.stanfunctions
   #include functions/scalar_evidence.stanfunctions
   #include functions/regrouping.stanfunctions
+  #include functions/jump_proposals.stanfunctions
+  #include functions/jump_moves.stanfunctions
+  #include functions/jumps_among_sticks.stanfunctions
 }
 data {
   int<lower=0> n_options;
@@ -55,6 +58,7 @@ data {
   
   #include blocks/gibbs_data.stanpart
   int<lower=0> n_moves; // Metropolis moves per sweep, for large or overlapping clusters
+  int<lower=0> n_jumps; // moves per sweep that add and remove a Dirichlet process's normal clusters
   
   #include blocks/optional_data.stanpart
   #include blocks/groups_data.stanpart
@@ -103,12 +107,17 @@ transformed data {
   }
   int n_moments = n_free_moments(kernel[1], is_own);
   int moves_pairs = n_moves > 0 && n_kernels == 1 && size(label) + size(group) == 0 && n_free > 0;
-  int moves_tail = n_moves > 1 && K > 1 && rows(stick_shapes) + size(group) == 0 && !random_k;
+  int is_one_process = K > 1 && rows(stick_shapes) + size(group) == 0 && !random_k;
+  int moves_tail = n_moves > 1 && is_one_process;
+  int is_conjugate = n_kernels == 1 && has_evidence(slot[1], is_shared, rule, slot_prior);
+  int jumps = n_jumps > 0 && is_one_process && is_conjugate && rule[slot[1, 1]] == NORMAL_MEAN()
+              && size(subject) + size(label) == 0;
+  array[N] int by_value = sort_indices_asc(stats[1,  : , 3]);
   real usual_size = size(row_size) > 0 ? mean(row_size) : 1;
   #include blocks/groups_prepare.stanpart
   int moves_parts = J > 0 && grouped_by != HIERARCHICAL_DP() && n_moves > 0 && n_free > 0
                     && part_size > 1;
-  int regroups = grouped_by == NESTED_DP() && has_evidence(slot[1], is_shared, rule, slot_prior);
+  int regroups = grouped_by == NESTED_DP() && is_conjugate;
 }
 parameters {
   vector[n_free] raw;
@@ -212,6 +221,7 @@ generated quantities {
                                                      group_value, concentration, atom_prior);
         }
       }
+      array[K] int old_label;
       if (J > 0) {
         #include blocks/groups_weights.stanpart
         atoms = atoms[moved];
@@ -220,6 +230,7 @@ generated quantities {
         #include blocks/gibbs_labels.stanpart
         atoms = atoms[source];
         sums = sums[ : , source];
+        old_label = source;
       }
       atoms = update_theta_rng(0, atoms, active, slot, slot_prior, rule, is_shared, rate, sums,
                                taken, (group_start, components), kernel, centre, stats, intervals,
@@ -230,8 +241,18 @@ generated quantities {
         atoms = atoms[source];
         sizes = sizes[source];
       }
+      // Jumps move the number of clusters further in a sweep than one step moves alpha.
+      for (step in 1 : learn_alpha * jumps * (1 + n_jumps %/% 200)) {
+        free_alpha = raw_alpha_rng(free_alpha, learned_alpha_prior, sizes, shapes, occupied);
+        concentration = constrain(free_alpha, learned_alpha_prior);
+      }
       if (J == 0) {
         #include blocks/gibbs_weights.stanpart
+      }
+      if (jumps) {
+        vector[7] atom_prior = evidence_prior(NORMAL_MEAN(), slot_prior[slot[1]], rate, centre[1]);
+        (atoms, log_weight) = jumps_among_sticks_rng(n_jumps, atoms, log_weight, taken, old_label,
+                                stats[1,  : , 3], by_value, concentration, atom_prior);
       }
     }
   }

@@ -37,6 +37,8 @@ class Sampler(ABC):
 
     def __init__(self, program: Program, states: Draws, rng: np.random.Generator) -> None:
         self.program, self.states, self.rng = program, states, rng
+        self.has_run = False
+        """Whether the chains have been run on these rows, with this many components."""
         self.spent = 0.0
         """Estimated CPU seconds so far. Real time would make results depend on the machine."""
 
@@ -55,6 +57,7 @@ class Sampler(ABC):
     def refine(self, problem: Problem) -> None:
         """Carry on with a finer compression of the same data."""
         self.program = replace(self.program, problem=problem, rows=problem.compressed)
+        self.has_run = False
 
     def economised(self, draws: Draws) -> Self:
         """A sampler whose steps cost less, if these draws show how."""
@@ -134,7 +137,7 @@ class Gibbs(Sampler):
             if name not in inits[0] and not name.endswith("__")
         }
         draws = self.read(flattened(made), len(inits))
-        self.states = draws.last()
+        self.states, self.has_run = draws.last(), True
         self.spent += len(inits) * (n_draws + 100) * self.thin * self.seconds_per_step()
         return draws
 

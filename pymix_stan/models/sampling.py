@@ -21,6 +21,9 @@ from pymix_stan.threads import one_blas_thread
 _MOST_RESTARTS = 3
 _MOST_ROUNDS = 30
 _TARGET_ESS = 800
+_PILOT_DRAWS = 50
+_DEAR_RUN = 5.0
+"""Estimated CPU seconds."""
 _USUAL_COMPONENTS = 25
 _DEAREST_INTERVALS = 5e-4
 """Seconds a sweep. It takes many distinct values to pass this, and the step is then fine."""
@@ -92,12 +95,9 @@ class Run:
         bar = backend.progress_bar(bar_format=layout, leave=False, delay=0.5, **options)
         with bar, backend.ticking(lambda: bar.update(0)):
             for rounds_left in reversed(range(_MOST_ROUNDS)):
-                with self.stopwatch.running():
-                    posterior = Posterior(self.problem, self._extend(n_draws))
-                    sampled = self.sampler.program.rows
-                    self.compression_error = compress.error(
-                        self.problem.components, posterior.draws, self.problem.rows, sampled
-                    )
+                if self.kept is None:
+                    self._settle(n_draws)
+                posterior, sampled = self._advance(n_draws), self.sampler.program.rows
                 repair = self._repair_model(posterior) if rounds_left else ""
                 if not repair:
                     permutations, relabelled = self._relabel(posterior)
@@ -125,6 +125,29 @@ class Run:
             )
         return posterior, permutations, self._verdict(relabelled, mixing), record
 
+    def _settle(self, n_draws: int) -> None:
+        """Find the compression and the truncation in short runs, if a whole one would be dear."""
+        weights = self.problem.weights
+        if not weights.clusters_unknown or weights.argument or self.sampler.name != "gibbs":
+            return
+        for _ in range(_MOST_ROUNDS):
+            sampler = self.sampler
+            steps = self.settings.chains * n_draws * sampler.thin
+            if steps * sampler.seconds_per_step() < _DEAR_RUN or sampler.has_run:
+                return
+            posterior = self._advance(_PILOT_DRAWS)
+            if repair := self._repair_rows(posterior) or self._grow(posterior, strictly=True):
+                self.repairs += [*self.pending, repair]
+                self.pending.clear()
+
+    def _advance(self, n_draws: int) -> Posterior:
+        with self.stopwatch.running():
+            problem, draws = self.problem, self._extend(n_draws)
+            self.compression_error = compress.error(
+                problem.components, draws, problem.rows, self.sampler.program.rows
+            )
+        return Posterior(problem, draws)
+
     def _extend(self, n_draws: int) -> Draws:
         """Run on, and return `n_draws` evenly spaced over the steps kept and the new ones."""
         earlier, new = self.kept, self.sampler.run(n_draws)
@@ -147,13 +170,14 @@ class Run:
         permutations = labelling.permutations(posterior)
         return permutations, replace(posterior, draws=posterior.draws.permuted(permutations))
 
-    def _repair_model(self, posterior: Posterior) -> str:
-        """Mend what makes the draws wrong. Returns what was done."""
-        problem, states = self.problem, posterior.draws.last()
-        # This comes first: spikes on the nodes of a coarse compression pass for a better mode.
+    def _repair_rows(self, posterior: Posterior) -> str:
+        """Mend the compression and the ties. Returns what was done."""
+        problem = self.problem
         if self.compression_error > compress.TOLERANCE:
             if self.sampler.program.rows is problem.compressed:
-                self.problem = replace(problem, bins=problem.bins * 3)
+                # The error falls as a high power of the bins' width, once spikes fit none.
+                finer = 3 if self.compression_error > 1 else 2
+                self.problem = replace(problem, bins=problem.bins * finer)
             if self.compression_error > 1:
                 # The starts may have been fitted to the nodes and not to the data.
                 self._begin_again()
@@ -161,6 +185,13 @@ class Run:
             return f"refined the compression to {len(self.problem.compressed)} rows"
         if self.recorded is None and (step := adequacy.spiked_step(posterior)):
             return self._undo_rounding(step)
+        return ""
+
+    def _repair_model(self, posterior: Posterior) -> str:
+        """Mend what makes the draws wrong. Returns what was done."""
+        # This comes first: spikes on the nodes of a coarse compression pass for a better mode.
+        if repair := self._repair_rows(posterior):
+            return repair
         negligible = diagnostics.negligible_chains(posterior)
         if negligible.any() and self.restarts < _MOST_RESTARTS:
             self.restarts += 1
@@ -173,7 +204,7 @@ class Run:
         if (cheaper := self.sampler.economised(posterior.draws)) is not self.sampler:
             self.sampler = cheaper
             self.pending.append("merged the groups that shared a distribution in every draw")
-        return self._grow(posterior, states) if self.sampler.spent < self.settings.budget else ""
+        return self._grow(posterior)
 
     def _undo_rounding(self, step: float) -> str:
         """Start again with no ties for a density to put spikes on. Returns what was done."""
@@ -196,14 +227,18 @@ class Run:
         )
         return done
 
-    def _grow(self, posterior: Posterior, states: Draws) -> str:
+    def _grow(self, posterior: Posterior, *, strictly: bool = False) -> str:
         """Hold more components, if the draws need them. Returns what was done."""
+        if self.sampler.spent >= self.settings.budget:
+            return ""
+        states = posterior.draws.last()
         problem, rng, sticks = self.problem, self.sampler.rng, grouped.tightest_part(posterior)
         if more := grouped.parts_lacking(posterior.draws):
             states = grouped.resized(problem, states, rng, more_parts=more)
             self.sampler = self.sampler.restarted(states)
             return f"made room for {more} more distributions"
-        if problem.weights.size is None and (k := self._truncation_needed(sticks)) > sticks.draws.k:
+        k = 0 if problem.weights.size else self._truncation_needed(sticks, strictly)
+        if k > sticks.draws.k:
             self.sampler = self.sampler.lengthened(states, k)
             return f"raised the truncation to {k}"
         return ""
@@ -213,12 +248,14 @@ class Run:
         self.sampler = starting.begin(self.problem, old.name, self.settings.chains, old.rng)
         self.sampler.spent = old.spent
 
-    def _truncation_needed(self, posterior: Posterior) -> int:
+    def _truncation_needed(self, posterior: Posterior, strictly: bool = False) -> int:
         draws, n_units = posterior.draws, self.problem.observed.n_units
-        if not diagnostics.is_cut_short(posterior):
+        lost = diagnostics.lost_clusters(draws.log_weight[:, -1], n_units)
+        is_tight = strictly and lost > diagnostics.MOST_LOST_CLUSTERS
+        if not is_tight and not diagnostics.is_cut_short(posterior):
             return draws.k
         weights = self.problem.weights
-        if diagnostics.lost_clusters(draws.log_weight[:, -1], n_units) < 2:
+        if lost < 2:
             return starting.extended_truncation(weights, n_units, draws)
         n_clusters = int(np.quantile(diagnostics.expected_clusters(draws.weight, n_units), 0.9)) + 1
         k = starting.truncation(weights, n_units, n_clusters, draws.common.get("alpha"))

@@ -18,9 +18,16 @@ from pymix_stan.models.programs.codes import (
     unconstrain,
 )
 from pymix_stan.priors import Prior
-from pymix_stan.weights import CommonPlusGroupDP, Dirichlet, NestedDP, SparseDirichlet
+from pymix_stan.weights import (
+    CommonPlusGroupDP,
+    Dirichlet,
+    DirichletProcess,
+    NestedDP,
+    SparseDirichlet,
+)
 
 _MOST_MOVES: dict[type, int] = {NestedDP: 40, CommonPlusGroupDP: 20}
+_FEWEST_MOVED = 250
 
 
 class ScalarProgram(Program):
@@ -78,15 +85,45 @@ class ScalarProgram(Program):
             data["rate_prior"] = [rate.shape, rate.rate]
         return data
 
+    @cached_property
+    def can_jump(self) -> bool:
+        """Whether the model is a Dirichlet process of plain, conjugate normals."""
+        kernel, *others = self.components.kernels
+        if others or not isinstance(kernel, Normal | LogNormal) or kernel.shared:
+            return False
+        is_plain = not self.rows.extras and self.problem.observed.truncate is None
+        return (
+            is_plain
+            and isinstance(self.problem.weights, DirichletProcess)
+            and self.components.conjugate
+            and isinstance(kernel.mu, priors.Normal)
+            and isinstance(kernel.sigma, Prior)
+            and np.isinf(kernel.sigma.support[1])
+        )
+
+    @property
+    def jumps(self) -> int:
+        """Jump moves in each sweep: more where clusters are large, or many."""
+        n_units = self.problem.observed.n_units
+        if not self.can_jump or n_units < _FEWEST_MOVED:
+            return 0
+        return int(min(n_units**0.5 / 2, 500) + min(len(self.rows) * self.k**2 / 1e4, 3000))
+
     @property
     def moves(self) -> int:
         """Metropolis moves in each sweep. On few rows they cost more than they give."""
         n_units, weights = self.problem.observed.n_units, self.problem.weights
+        # Jumps do their work better, but stall under a truncation that is too short.
+        if self.jumps and weights.size is None:
+            return 0
         most = _MOST_MOVES.get(type(weights), 0 if weights.argument else 40)
-        return int(min(n_units**0.5 / 2.5, most)) if n_units >= 250 else 0
+        return int(min(n_units**0.5 / 2.5, most)) if n_units >= _FEWEST_MOVED else 0
 
     def gibbs_data(self, warmup: int, draws: int, thin: int) -> Data:
-        return super().gibbs_data(warmup, draws, thin) | {"n_moves": self.moves}
+        return super().gibbs_data(warmup, draws, thin) | {
+            "n_moves": self.moves,
+            "n_jumps": self.jumps,
+        }
 
     def nuts_data(self, centred: int) -> Data:
         if self.nuts_name == "dp_mixture":
@@ -149,6 +186,8 @@ class ScalarProgram(Program):
         if not self.components.conjugate or n_intervals:
             n_learned = max(len(kernel.learned) for kernel in self.components.kernels)
             seconds += n_learned * (1e-5 * min(k, 5) + 6e-8 * cells)
+        if self.jumps:
+            seconds += 5e-9 * cells * k + self.jumps * (1.6e-6 + 1e-9 * min(cells, 1500))
         return seconds + self.moves * (2e-6 + 8e-9 * cells)
 
     def gradient_seconds(self) -> float:
