@@ -19,6 +19,8 @@ _PEAKED = 1.3
 _MOST_GAINED = 2.0
 _MOST_COPIES = 200
 _CHANCE = 0.001
+_LEAST_GAP = 0.01
+_HEAPS = 10
 
 
 def _coarse(posterior: Posterior) -> Posterior:
@@ -96,17 +98,18 @@ def lack_of_fit(posterior: Posterior) -> list[str]:
     if any(np.ptp(rows.extras[name]) for name in rows.extras.keys() - {"upper", "label"}):
         return []
     # Halfway between recorded values, rounding leaves the distribution function as it is.
-    after = np.unique(np.linspace(1, len(rows) - 1, _PROBES // 4).astype(int))
+    even, tied = np.linspace(1, len(rows) - 1, _PROBES // 4), np.argsort(-rows.count)[:_HEAPS]
+    after = np.unique(np.concatenate([even, tied, tied + 1]).astype(int).clip(1, len(rows) - 1))
     x = np.unique((rows.points[after - 1] + rows.points[after]) / 2)
     probes = rows.without("upper", "label", "subject").like_first(x)
     fitted = predict.cdf(_coarse(posterior), replace(probes, y=x), 0.5)[:, 0]
     gap = fitted - np.clip(fitted, *share_bounds(rows, x))
     worst = np.abs(gap).argmax()
     # No model is exact: with very many rows a gap must also be large enough to matter.
-    if abs(gap[worst]) < max(np.sqrt(np.log(2 / _CHANCE) / (2 * rows.count.sum())), 0.02):
+    if abs(gap[worst]) < max(np.sqrt(np.log(2 / _CHANCE) / (2 * rows.count.sum())), _LEAST_GAP):
         return []
     return [
-        f"The model does not describe the data well: it puts {fitted[worst]:.0%} of the values "
-        f"below {x[worst]:.4g}, where the data have {fitted[worst] - gap[worst]:.0%}. See "
+        f"The model does not describe the data well: it puts {fitted[worst]:.1%} of the values "
+        f"below {x[worst]:.4g}, where the data have {fitted[worst] - gap[worst]:.1%}. See "
         "plot('predictive'), and try more components, another kernel or wider priors."
     ]

@@ -6,6 +6,7 @@ from monte_carlo import assert_same_mean, assert_shares, flat
 
 import pymix_stan as mx
 from pymix_stan import priors
+from pymix_stan.models.programs.scalar import ScalarProgram
 
 ERUPTIONS = mx.datasets.faithful().eruptions
 GALAXIES = mx.datasets.galaxies()
@@ -32,6 +33,26 @@ def test_dirichlet_process_under_default_priors():
     assert_samplers_agree(
         mx.DirichletProcess(truncation=6), ERUPTIONS[:20], draws=1500, budget=1e-3
     )
+
+
+@pytest.mark.parametrize(
+    ("kernel", "weights"),
+    [("normal", mx.DirichletProcess()), ("log_normal", mx.DirichletProcess(2, truncation=12))],
+    ids=["default", "short"],
+)
+@pytest.mark.filterwarnings("ignore::pymix_stan.ConvergenceWarning")
+def test_jumps_leave_the_posterior_as_it_is(kernel, weights, monkeypatch):
+    def label_free(jumps):
+        monkeypatch.setattr(ScalarProgram, "jumps", jumps)
+        fit = mx.Mixture(kernel, weights).fit(GALAXIES, seed=1, draws=4000, progress=False)
+        draws = fit._sampled.draws
+        width = np.sum(draws.weight * np.log(draws.parameters["sigma"]), axis=1)
+        largest, first = draws.weight.max(axis=1), draws.weight[:, 0]
+        return np.column_stack([width, largest, first, *draws.stats.values()])
+
+    plain, jumped = label_free(0), label_free(80)
+    assert not np.array_equal(plain, jumped)
+    assert_same_mean(plain, jumped, resolves=0.2 * plain.std(axis=0))
 
 
 def test_richardson_and_greens_number_of_components():

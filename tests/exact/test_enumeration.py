@@ -129,6 +129,7 @@ WEIGHTS = {
 
 def sample(kernel, weights, how, monkeypatch):
     monkeypatch.setattr(ScalarProgram, "moves", 4 * (how == "moves"))
+    monkeypatch.setattr(ScalarProgram, "jumps", 60 * (how == "jumps"))
     model = mx.Mixture(KERNELS[kernel][0], WEIGHTS[weights][0])
     sampler, draws = ("nuts", 1500) if how == "nuts" else ("gibbs", 2500)
     return model.fit(
@@ -154,6 +155,8 @@ def sample(kernel, weights, how, monkeypatch):
         ("exponential", "dp", "gibbs"),
         ("normal", "dp", "gibbs"),
         ("normal", "dp-alpha", "moves"),
+        ("normal", "dp", "jumps"),
+        ("normal", "dp-alpha", "jumps"),
         ("normal", "random-k", "moves"),
         ("normal", "dp", "nuts"),
         ("gamma", "pitman-yor", "moves"),
