@@ -132,8 +132,12 @@ class Run:
             return
         for _ in range(_MOST_ROUNDS):
             sampler = self.sampler
-            steps = self.settings.chains * n_draws * sampler.thin
-            if steps * sampler.seconds_per_step() < _DEAR_RUN or sampler.has_run:
+            per_thin = self.settings.chains * n_draws * sampler.seconds_per_step()
+            if sampler.thin * per_thin < _DEAR_RUN:
+                return
+            affordable = (self.settings.budget - sampler.spent) / per_thin
+            sampler.thin = int(np.clip(affordable, 1, sampler.thin))
+            if sampler.has_run:
                 return
             posterior = self._advance(_PILOT_DRAWS)
             if repair := self._repair_rows(posterior) or self._grow(posterior, strictly=True):

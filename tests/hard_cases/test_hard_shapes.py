@@ -88,6 +88,14 @@ def test_heaps_in_finely_recorded_values_get_no_needles(fit, rng):
     assert "-1.23456 (40 times)" in str(result.diagnostics)
 
 
+@pytest.mark.parametrize("how", ["mixed rounding", "repeated rows"])
+def test_many_small_ties_get_no_needles(fit, rng, how):
+    y = rng.normal(50, 10, 120).round(3)
+    y = np.append(y[:90].round(), y[90:]) if how == "mixed rounding" else np.append(y, y[:50])
+    density = fit("normal", DP, y).density(y[np.abs(y - 50) < 10])["mean"]
+    assert density.max() < 2 * stats.norm.pdf(0, 0, 10)
+
+
 def test_a_heap_of_zeros_does_not_split_the_other_rows(fit, rng):
     y = np.append(np.zeros(150), rng.normal(10, 2, 300).round(4))
     result = fit("normal", DP, y)
@@ -119,7 +127,7 @@ def test_every_chain_finds_narrow_bumps_on_a_wide_background(fit, rng):
     assert (draws.median("draw") > 2 * background).all()
 
 
-@pytest.mark.parametrize("sd", [0.2, 1])
+@pytest.mark.parametrize("sd", [0.2, 0.3, 1])
 def test_tight_rounded_clusters_are_not_taken_for_heaps(rng, sd):
     y = np.append(rng.normal(np.repeat([200, 500, 800], 200), sd), rng.uniform(0, 1000, 30))
     sigma = mx.Mixture("normal", DP).sample_prior(y.round(), draws=1).model.kernel.sigma

@@ -77,7 +77,7 @@ def _finest(rows: Rows, axis: str) -> tuple[float, float]:
         widths = rows.extras["upper"] - rows.y
         return float(stretch * widths.min() / 10) if np.isfinite(widths).any() else 0.0, 0.0
     ties = Ties.of(exact.y, exact.count)
-    least_sd = ties.least_sd(float(max(ties.grid * stretch, ties.heap_width(axis))))
+    least_sd = ties.least_sd(float(max(ties.grid * stretch, ties.coarser_step(axis))))
     atoms = ties.heaps(STRIKING)[0]
     detail = ties.tightest(0.02, axis, atoms) if len(atoms) else 0.0
     return least_sd, detail if detail > least_sd else 0.0

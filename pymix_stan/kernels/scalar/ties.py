@@ -70,15 +70,42 @@ class Ties:
         low, high = AXES[axis](values[[first, first + _NEIGHBOURS]])
         return at[is_heap], ((high - low) * count[at] / beside)[is_heap]
 
-    def heap_width(self, axis: str) -> float:
-        """The step that heaps on a dense background show, where the digits claim too much."""
-        extent = np.ptp(AXES[axis](self.values[[0, -1]]))
-        at, widths = self.heaps(4, axis)
-        # One or two may be atoms, and one that dwarfs its background is a cluster.
-        widths = np.sort(widths[widths < extent / 8])
-        if len(widths) < 3:
+    def coarser_step(self, axis: str) -> float:
+        """The step on `axis` that the ties show where the digits claim too much; otherwise 0."""
+        width = max(self._heap_width(axis), self._chance_width(axis))
+        if not width:
             return 0.0
-        return float(min(widths[-3], extent / 50, self.tightest(0.1, axis, at) or np.inf))
+        extent = np.ptp(AXES[axis](self.values[[0, -1]]))
+        tightest = self.tightest(0.1, axis, self.heaps(4)[0])
+        return float(min(width, extent / 50, tightest or np.inf))
+
+    def _heap_width(self, axis: str) -> float:
+        """The width that would level the third largest of the heaps on a dense background."""
+        widths = self.heaps(4, axis)[1]
+        # One or two may be atoms, and one that dwarfs its background is a cluster.
+        widths = np.sort(widths[widths < np.ptp(AXES[axis](self.values[[0, -1]])) / 8])
+        return float(widths[-3]) if len(widths) >= 3 else 0.0
+
+    def _chance_width(self, axis: str) -> float:
+        """The step at which as many values would tie by chance, or that of the tied ones."""
+        is_tied = self.count > 1
+        is_tied[self.heaps(STRIKING)[0]] = False
+        if len(is_tied) < 2 * _NEIGHBOURS or is_tied.sum() < 5:
+            return 0.0
+        at = np.flatnonzero(is_tied)
+        first = np.clip(at - _NEIGHBOURS // 2, 0, len(is_tied) - _NEIGHBOURS - 1)
+        # With Poisson counts, the share of the steps that are in use is close to this.
+        in_use = 1 - (1 - is_tied.mean()) ** 1.8
+        are_round = _is_grid(self.values[at])
+
+        def width(values: np.ndarray) -> float:
+            spacing = np.median(values[first + _NEIGHBOURS] - values[first]) / _NEIGHBOURS
+            # Tied values that lie side by side are a tight cluster.
+            gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+            apart = 2 * np.median(np.minimum(gaps[at], gaps[at + 1]))
+            return float(max(min(in_use * spacing, apart), are_round * np.diff(values[at]).min()))
+
+        return width(AXES[axis](self.values)) if width(self.values) > 2.5 * self.grid else 0.0
 
     def tightest(self, share: float, axis: str, without: np.ndarray) -> float:
         """The shortest stretch that holds `share` of the rows, and ten, but for those `without`."""
@@ -98,8 +125,8 @@ class Ties:
 
     @property
     def step(self) -> float:
-        """The resolution on a linear scale: that of the grid or of the heaps."""
-        return max(self.grid, self.heap_width("linear"))
+        """The resolution on a linear scale: that of the grid, or a coarser one."""
+        return max(self.grid, self.coarser_step("linear"))
 
 
 def _is_grid(values: np.ndarray) -> bool:
