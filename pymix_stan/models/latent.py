@@ -13,7 +13,7 @@ from pymix_stan.kernels.scalar.kernel import inside
 from pymix_stan.models.programs import Program
 from pymix_stan.models.programs.base import Values, stats
 from pymix_stan.models.programs.codes import Data, bounded_prior_row, unconstrain
-from pymix_stan.models.samplers import Gibbs, by_chain
+from pymix_stan.models.samplers import ONE_ITERATION, Gibbs, by_chain
 from pymix_stan.models.settings import DRAWS
 from pymix_stan.posterior import Problem
 from pymix_stan.priors import Prior
@@ -164,8 +164,7 @@ class LatentGibbs(Gibbs):
         }
         if isinstance(inner := priors.untruncated(kernel.sigma), priors.HierarchicalPrecision):
             data["rate_prior"] = [inner.rate.shape, inner.rate.rate]
-        method = "algorithm=fixed_param num_samples=1 "
-        return "latent_sticks_gibbs", data, by_chain(self._start()), method
+        return "latent_sticks_gibbs", data, by_chain(self._start()), ONE_ITERATION
 
     def _start(self) -> Values:
         problem, own, common = self.program.problem, self.states.parameters, self.states.common

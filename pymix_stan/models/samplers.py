@@ -19,6 +19,9 @@ from pymix_stan.posterior import Problem
 WELL_FILLED = 20
 """A component with this many rows has its stick centred, and dense correlations in the metric."""
 
+ONE_ITERATION = "algorithm=fixed_param num_samples=1 "
+"""CmdStan's arguments for a Gibbs program, whose one iteration holds the whole chain."""
+
 CAUTIOUS_DELTAS = (0.95, 0.99, 0.998)
 _ADAPT_DELTAS = (0.8, *CAUTIOUS_DELTAS)
 # A near-normal posterior takes longer steps: three cross one of a few dimensions, and seven a
@@ -126,7 +129,7 @@ class Gibbs(Sampler):
     def standalone(self, n_draws: int = DRAWS) -> tuple[str, Data, list[Data], str]:
         data = self.program.gibbs_data(100 * self.thin, n_draws, self.thin)
         inits = by_chain(self.program.gibbs_start(self.states))
-        return self.program.gibbs_name, data, inits, "algorithm=fixed_param num_samples=1 "
+        return self.program.gibbs_name, data, inits, ONE_ITERATION
 
     def run(self, n_draws: int) -> Draws:
         name, data, inits, _ = self.standalone(n_draws)

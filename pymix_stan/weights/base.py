@@ -34,8 +34,8 @@ class WeightPrior(Specification, ABC):
     argument: ClassVar[str | None] = None
     """The argument of `fit` that says where each row comes from, if the weights need one."""
 
-    def __init_subclass__(cls) -> None:
-        if not cls.__name__.startswith(("_", "Covariate", "Related", "Group", "Unbounded")):
+    def __init_subclass__(cls, is_base: bool = False) -> None:
+        if not is_base:
             REGISTRY[cls.__name__] = cls
 
     @property
@@ -149,7 +149,7 @@ class WeightPrior(Specification, ABC):
             )
 
 
-class UnboundedWeights(WeightPrior):
+class UnboundedWeights(WeightPrior, is_base=True):
     """Infinitely many sticks, of which a fit holds the first `truncation`."""
 
     truncation: int | None

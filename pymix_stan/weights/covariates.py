@@ -13,7 +13,7 @@ from pymix_stan import design
 from pymix_stan.weights.base import UnboundedWeights, WeightPrior
 
 
-class CovariateWeights(WeightPrior):
+class CovariateWeights(WeightPrior, is_base=True):
     """Component k has a score z @ gamma[k] in each row, which `link` turns into weights.
 
     A priori each term of the formula adds a root mean square of `scale` to a score, whatever the

@@ -23,7 +23,7 @@ Arrays = dict[str, np.ndarray]
 _RARE = 1e-4
 
 
-class RelatedWeights(UnboundedWeights):
+class RelatedWeights(UnboundedWeights, is_base=True):
     """Dirichlet process sticks that rows from several groups or sites use in different ways."""
 
     stick_name: ClassVar[str] = "alpha"
@@ -47,7 +47,7 @@ class RelatedWeights(UnboundedWeights):
         )
 
 
-class GroupWeights(RelatedWeights):
+class GroupWeights(RelatedWeights, is_base=True):
     """Sticks, and one more unknown, `group_name`, that says how alike the groups are."""
 
     argument = "groups"

@@ -12,7 +12,7 @@ from pymix_stan.weights import elicit, occupancy
 from pymix_stan.weights.base import UnboundedWeights
 
 
-class _Process(UnboundedWeights):
+class _Process(UnboundedWeights, is_base=True):
     alpha: float | Prior
 
     @property

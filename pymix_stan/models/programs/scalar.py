@@ -107,7 +107,8 @@ class ScalarProgram(Program):
         n_units = self.problem.observed.n_units
         if not self.can_jump or n_units < _FEWEST_MOVED:
             return 0
-        return int(min(n_units**0.5 / 2, 500) + min(len(self.rows) * self.k**2 / 1e4, 3000))
+        for_many = min(len(self.rows), 2000) * self.k**2 / 1e4
+        return int(min(n_units**0.5 / 2, 500) + min(for_many, 3000))
 
     @property
     def moves(self) -> int:
