@@ -22,6 +22,7 @@ _MOST_RESTARTS = 3
 _MOST_ROUNDS = 30
 _TARGET_ESS = 800
 _PILOT_DRAWS = 50
+_LEAST_STEPS_FOR_PILOT = 300
 _DEAR_RUN = 5.0
 """Estimated CPU seconds."""
 _USUAL_COMPONENTS = 25
@@ -97,6 +98,7 @@ class Run:
             for rounds_left in reversed(range(_MOST_ROUNDS)):
                 if self.kept is None:
                     self._settle(n_draws)
+                    n_draws = self._affordable_draws(n_draws)
                 posterior, sampled = self._advance(n_draws), self.sampler.program.rows
                 repair = self._repair_model(posterior) if rounds_left else ""
                 if not repair:
@@ -125,24 +127,36 @@ class Run:
             )
         return posterior, permutations, self._verdict(relabelled, mixing), record
 
+    def _is_dear(self, n_draws: int) -> bool:
+        """Whether a Gibbs run with an unknown number of clusters would take a long time."""
+        weights, sampler = self.problem.weights, self.sampler
+        if not weights.clusters_unknown or weights.argument or sampler.name != "gibbs":
+            return False
+        return n_draws * sampler.thin * self._seconds_per_step() > _DEAR_RUN
+
+    def _seconds_per_step(self) -> float:
+        return self.settings.chains * self.sampler.seconds_per_step()
+
+    def _steps_left(self) -> float:
+        return (self.settings.budget - self.sampler.spent) / self._seconds_per_step()
+
     def _settle(self, n_draws: int) -> None:
         """Find the compression and the truncation in short runs, if a whole one would be dear."""
-        weights = self.problem.weights
-        if not weights.clusters_unknown or weights.argument or self.sampler.name != "gibbs":
-            return
         for _ in range(_MOST_ROUNDS):
-            sampler = self.sampler
-            per_thin = self.settings.chains * n_draws * sampler.seconds_per_step()
-            if sampler.thin * per_thin < _DEAR_RUN:
+            if not self._is_dear(n_draws):
                 return
-            affordable = (self.settings.budget - sampler.spent) / per_thin
-            sampler.thin = int(np.clip(affordable, 1, sampler.thin))
-            if sampler.has_run:
+            self.sampler.thin = int(np.clip(self._steps_left() / n_draws, 1, self.sampler.thin))
+            if self.sampler.has_run or self._steps_left() < _LEAST_STEPS_FOR_PILOT:
                 return
             posterior = self._advance(_PILOT_DRAWS)
             if repair := self._repair_rows(posterior) or self._grow(posterior, strictly=True):
                 self.repairs += [*self.pending, repair]
                 self.pending.clear()
+
+    def _affordable_draws(self, n_draws: int) -> int:
+        if self.settings.draws or not self._is_dear(n_draws):
+            return n_draws
+        return int(np.clip(self._steps_left() / self.sampler.thin, _PILOT_DRAWS, n_draws))
 
     def _advance(self, n_draws: int) -> Posterior:
         with self.stopwatch.running():
@@ -268,8 +282,7 @@ class Run:
     def _repair_mixing(self, mixing: Mixing, draws: Draws) -> str:
         """Take smaller steps or more of them, if the budget allows. Returns what was done."""
         sampler = self.sampler
-        per_thin = len(draws) * sampler.seconds_per_step()
-        affordable = int((self.settings.budget - sampler.spent) / per_thin)
+        affordable = int(self._steps_left() * draws.chains / len(draws))
         if mixing.divergences and (other := sampler.replacement()):
             self.sampler = other
             return f"changed to sampler={other.name!r}"
