@@ -22,7 +22,8 @@ _MOST_RESTARTS = 3
 _MOST_ROUNDS = 30
 _TARGET_ESS = 800
 _PILOT_DRAWS = 50
-_LEAST_STEPS_FOR_PILOT = 300
+_FEWEST_STEPS = 300
+"""With fewer left in the budget, another short run or a larger model is not begun."""
 _DEAR_RUN = 5.0
 """Estimated CPU seconds."""
 _USUAL_COMPONENTS = 25
@@ -146,7 +147,7 @@ class Run:
             if not self._is_dear(n_draws):
                 return
             self.sampler.thin = int(np.clip(self._steps_left() / n_draws, 1, self.sampler.thin))
-            if self.sampler.has_run or self._steps_left() < _LEAST_STEPS_FOR_PILOT:
+            if self.sampler.has_run or self._steps_left() < _FEWEST_STEPS:
                 return
             posterior = self._advance(_PILOT_DRAWS)
             if repair := self._repair_rows(posterior) or self._grow(posterior, strictly=True):
@@ -247,7 +248,7 @@ class Run:
 
     def _grow(self, posterior: Posterior, *, strictly: bool = False) -> str:
         """Hold more components, if the draws need them. Returns what was done."""
-        if self.sampler.spent >= self.settings.budget:
+        if self._steps_left() < _FEWEST_STEPS:
             return ""
         states = posterior.draws.last()
         problem, rng, sticks = self.problem, self.sampler.rng, grouped.tightest_part(posterior)

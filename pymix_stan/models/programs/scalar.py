@@ -189,6 +189,8 @@ class ScalarProgram(Program):
             seconds += n_learned * (1e-5 * min(k, 5) + 6e-8 * cells)
         if self.jumps:
             seconds += 5e-9 * cells * k + self.jumps * (1.6e-6 + 1e-9 * min(cells, 1500))
+            # Matrices that outgrow the cache cost several times as much.
+            seconds += 4e-8 * max(cells * k - 4e5, 0)
         return seconds + self.moves * (2e-6 + 8e-9 * cells)
 
     def gradient_seconds(self) -> float:
