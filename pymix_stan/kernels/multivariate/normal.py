@@ -104,7 +104,7 @@ class MultivariateComponents(TableComponents):
             # Each variance then has Richardson and Green's prior.
             4 if kernel.covariance == "diagonal" else d + 3,
             [priors.Gamma(0.2, 10 / s.width**2) for s in spreads],
-            [Ties.of(x.y, x.count).step for x in each],
+            [Ties.of(x.y, x.count).rounding for x in each],
         )
         if isinstance(cov, InverseWishart):
             cov = replace(cov, scale=_one_each(cov.scale, names, "cov's scale"))

@@ -72,7 +72,9 @@ class Ties:
 
     def coarser_step(self, axis: str) -> float:
         """The step on `axis` that the ties show where the digits claim too much; otherwise 0."""
-        width = max(self._heap_width(axis), self._chance_width(axis))
+        return self._capped(max(self._heap_width(axis), self._chance_width(axis)), axis)
+
+    def _capped(self, width: float, axis: str) -> float:
         if not width:
             return 0.0
         extent = np.ptp(AXES[axis](self.values[[0, -1]]))
@@ -127,6 +129,11 @@ class Ties:
     def step(self) -> float:
         """The resolution on a linear scale: that of the grid, or a coarser one."""
         return max(self.grid, self.coarser_step("linear"))
+
+    @property
+    def rounding(self) -> float:
+        """The step of the grid or of the heaps. Rows that are merely repeated were not rounded."""
+        return max(self.grid, self._capped(self._heap_width("linear"), "linear"))
 
 
 def _is_grid(values: np.ndarray) -> bool:
