@@ -24,16 +24,20 @@ the Monte Carlo error at an effective sample size of 400.
 
 _CHECKED_DRAWS = 8
 
-Rule = tuple[np.ndarray, np.ndarray]
+Rule = tuple[np.ndarray, ...]
+"""Nodes, their weights, and then the mean over each node's bin of anything that they carry."""
 
 
 def compress(components: Components, rows: Rows, bins: int) -> Rows:
     """Compress distinct rows; they are returned as they are where that would gain little."""
+    if components.imputes_rows and "resolution" in rows.extras:
+        copies = rows.take(np.repeat(np.arange(len(rows)), rows.count.astype(int)))
+        return copies.with_count(np.ones(len(copies)))
     most = 1.2 * bins * POINTS
     if len(rows) <= most:
         return rows
     pieces, kept = [], []
-    for run, axis in components.smooth_runs(rows):
+    for run, axis in components.smooth_runs(rows.without("resolution")):
         if not axis or (isinstance(run, np.ndarray) and len(run) <= most):
             kept.append(np.arange(len(rows))[run])
             continue
@@ -43,8 +47,11 @@ def compress(components: Components, rows: Rows, bins: int) -> Rows:
         # Only the first can be infinite: a zero, under an exponential kernel.
         skip = int(np.isinf(values[0]))
         kept.append(np.arange(len(rows))[run][:skip] if skip else np.zeros(0, int))
-        nodes, count = quadrature(values[skip:], own.count[skip:], bins)
+        squares = [own.extras["resolution"][skip:] ** 2] if "resolution" in own.extras else []
+        nodes, count, *squares = quadrature(values[skip:], own.count[skip:], bins, *squares)
         pieces.append(own.like_first(INVERSE_AXES[axis](nodes)).with_count(count))
+        if squares:
+            pieces[-1].extras["resolution"] = np.sqrt(squares[0])
     return stack([*pieces, rows.take(np.concatenate(kept))]) if pieces else rows
 
 
@@ -52,36 +59,40 @@ def error(components: Components, draws: Draws, rows: Rows, compressed: Rows) ->
     """How much the error in the log-likelihood varies over draws; a constant does no harm."""
     if compressed is rows:
         return 0.0
-    some = draws.thinned(_CHECKED_DRAWS)
-    if len(some) < len(draws):
-        # A chain that has collapsed onto a node stays there.
-        some = concatenate([some, draws.last()])
+    some = checked_draws(draws, _CHECKED_DRAWS)
     difference = total_log_lik(components, some, rows) - total_log_lik(components, some, compressed)
     return float(np.std(difference, ddof=len(some) > 1))
 
 
-def quadrature(values: np.ndarray, count: np.ndarray, bins: int) -> Rule:
-    """Nodes and whole weights that stand for sorted, distinct values with these counts."""
-    return _joined([_rule(values[a:b], count[a:b]) for a, b in pairwise(_edges(values, bins))])
+def checked_draws(draws: Draws, most: int) -> Draws:
+    """A few draws, and each chain's last: one that has collapsed onto a value stays there."""
+    return draws if len(draws) <= most else concatenate([draws.thinned(most), draws.last()])
+
+
+def quadrature(values: np.ndarray, count: np.ndarray, bins: int, *carried: np.ndarray) -> Rule:
+    """Nodes and whole weights that stand for sorted values with these counts."""
+    columns = values, count, *carried
+    return _joined([_rule(*(x[a:b] for x in columns)) for a, b in pairwise(_edges(values, bins))])
 
 
 def _joined(rules: list[Rule]) -> Rule:
-    nodes, weights = zip(*rules, strict=True)
-    return np.concatenate(nodes), np.concatenate(weights)
+    return tuple(map(np.concatenate, zip(*rules, strict=True)))
 
 
-def _rule(values: np.ndarray, count: np.ndarray) -> Rule:
+def _rule(*columns: np.ndarray) -> Rule:
     """The rule of one bin, or of its halves where the bin is too clumped or sparse for one."""
+    values, count, *carried = columns
     if len(values) <= POINTS + 2:
-        return values, count
+        return columns
     half = (values[-1] - values[0]) / 2
     middle = values[0] + half
     rule = _gauss_rule((values - middle) / half, count)
     rule = rule and _with_whole_weights(*rule)
     if rule:
-        return np.clip(middle + half * rule[0], values[0], values[-1]), rule[1]
+        means = (np.full(POINTS, np.average(x, weights=count)) for x in carried)
+        return np.clip(middle + half * rule[0], values[0], values[-1]), rule[1], *means
     cut = min(int(np.searchsorted(values, middle, "right")), len(values) - 1)
-    return _joined([_rule(values[:cut], count[:cut]), _rule(values[cut:], count[cut:])])
+    return _joined([_rule(*(x[part] for x in columns)) for part in (slice(cut), slice(cut, None))])
 
 
 def _edges(values: np.ndarray, bins: int) -> np.ndarray:

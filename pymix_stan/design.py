@@ -143,16 +143,6 @@ def response(formula: str, table: pd.DataFrame) -> pd.Series:
     return values.iloc[:, 0].set_axis(table.index)
 
 
-def whitening(matrix: np.ndarray, count: np.ndarray) -> np.ndarray:
-    """A matrix T such that the columns of ``matrix @ T`` are orthogonal with mean square 1.
-
-    Standard normal coefficients on those columns are a prior that no choice of units, origin or
-    contrasts changes.
-    """
-    triangle = np.linalg.qr(matrix * np.sqrt(count / count.sum())[:, None], mode="r")
-    return np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None])
-
-
 def with_weight_covariates(
     observed: Observations, data: Any, coding: Design | None
 ) -> Observations:

@@ -51,6 +51,10 @@ class Sampling:
         What the fit did to pass its diagnostics.
     cpu_seconds : float
         The CPU time of preparing the rows, starts, warm-up and sampling, and of any compiling.
+    resolution : dict
+        The finest and coarsest step to which each rounded column was recorded.
+    rounding_error : float
+        About how many posterior sds the draws lie from the posterior of the values' exact cells.
     """
 
     sampler: str
@@ -60,6 +64,8 @@ class Sampling:
     compression_error: float = 0.0
     repairs: list[str] = field(default_factory=list)
     cpu_seconds: float = 0.0
+    resolution: dict[str, list[float]] = field(default_factory=dict)
+    rounding_error: float = 0.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,6 +9,7 @@ from pymix_stan.compress import compress
 from pymix_stan.draws import Draws
 from pymix_stan.kernels import Components
 from pymix_stan.observations import Observations, clipped
+from pymix_stan.resolution import Resolution, split_heaps
 from pymix_stan.rows import Rows
 from pymix_stan.weights import WeightPrior
 
@@ -26,11 +27,15 @@ class Problem:
     observed: Observations
     bins: int = 64
     """How finely the rows are compressed."""
+    resolution: Resolution | None = None
+    """How finely the values were recorded. They are read as cells only if the rows carry it."""
 
     @cached_property
     def rows(self) -> Rows:
         """The distinct rows, in an order that does not depend on the user's."""
-        return clipped(self.observed.distinct, self.observed.truncate)
+        rows = clipped(self.observed.distinct, self.observed.truncate)
+        has_heaps = self.resolution is not None and self.resolution.inferred and rows.y.ndim == 1
+        return split_heaps(rows) if has_heaps and "resolution" in rows.extras else rows
 
     @cached_property
     def compressed(self) -> Rows:

@@ -36,6 +36,7 @@ data {
   vector<lower=0>[K] dirichlet_shape;
 }
 transformed data {
+  check_options(options, {POINTWISE(), COUNTS()});
   vector[N] players = size(count) > 0 ? count : rep_vector(1, N);
   matrix[N, 2] outcomes = append_col(to_vector(hits), to_vector(at_bats) - to_vector(hits));
   vector[N] log_ways = lchoose(to_vector(at_bats), to_vector(hits));

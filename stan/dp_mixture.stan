@@ -47,6 +47,11 @@ data {
   #include blocks/optional_data.stanpart
 }
 transformed data {
+  check_options(options,
+                {POINTWISE(), COUNTS(), LABELS(), SUBJECTS(), SIZES(), KERNEL_LIST
+                 (), SHARED(), BOUNDS(), HIERARCHY(), INTERVALS(), ROUNDED
+                 (), ERRORS(), ALPHA_BOUNDS(), STICK_SHAPES(), CENTRED
+                 (), RAW_ONLY()});
   #include blocks/prepare_kernels.stanpart
   #include blocks/prepare_rows.stanpart
   matrix[K - 1, 4] shapes = rows(stick_shapes) > 0 ? stick_shapes : dirichlet_process_sticks(K);

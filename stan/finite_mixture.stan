@@ -45,6 +45,11 @@ data {
   #include blocks/optional_data.stanpart
 }
 transformed data {
+  check_options(options,
+                {POINTWISE(), COUNTS(), LABELS(), SUBJECTS(), SIZES(), KERNEL_LIST
+                 (), SHARED(), BOUNDS(), HIERARCHY(), INTERVALS(), ROUNDED
+                 (), ERRORS(), LEARNED_ALPHA(), ALPHA_BOUNDS(), CENTRED
+                 (), RAW_ONLY()});
   #include blocks/prepare_kernels.stanpart
   #include blocks/prepare_rows.stanpart
   matrix[K - 1, 4] shapes = dirichlet_sticks(dirichlet_shape);

@@ -8,7 +8,8 @@
 // This is the model of dp_mixture.stan, and takes its data. STICK_SHAPES gives other sticks,
 // among them Dirichlet weights. With RANDOM_K the number of components has a prior, and the
 // weights are Dirichlet(alpha). With GROUPS they differ between groups of rows. Conjugate
-// parameters are drawn exactly and others by slice steps.
+// parameters are drawn exactly and others by slice steps. Normal values that are known only to
+// lie in cells are drawn within them, which keeps those parameters conjugate.
 //
 // The chain is a loop in `generated quantities` that starts from the initial values of
 // `parameters`, so one iteration of fixed_param holds all its draws.
@@ -39,6 +40,8 @@ functions {
   #include functions/groups.stanfunctions
   #include functions/scalar_evidence.stanfunctions
   #include functions/regrouping.stanfunctions
+  #include functions/truncated_normal.stanfunctions
+  #include functions/normal_cells.stanfunctions
   #include functions/jump_proposals.stanfunctions
   #include functions/jump_moves.stanfunctions
   #include functions/jumps_among_sticks.stanfunctions
@@ -64,6 +67,11 @@ data {
   #include blocks/groups_data.stanpart
 }
 transformed data {
+  check_options(options,
+                {COUNTS(), LABELS(), SUBJECTS(), SIZES(), KERNEL_LIST
+                 (), SHARED(), BOUNDS(), HIERARCHY(), INTERVALS(), ROUNDED
+                 (), ERRORS(), ALPHA_BOUNDS(), STICK_SHAPES(), RANDOM_K
+                 (), GROUPS(), MERGED_GROUPS()});
   #include blocks/prepare_kernels.stanpart
   #include blocks/prepare_rows.stanpart
   #include blocks/gibbs_prepare.stanpart
@@ -73,6 +81,24 @@ transformed data {
   is_interval[unseen] = rep_array(-1, size(unseen));
   int n_flags = size(which(is_interval)) > 0 ? N : 0;
   array[n_flags] int interval_flags = is_interval[1 : n_flags];
+  
+  int imputes = n_flags > 0 && n_kernels == 1
+                && (kernel[1] == NORMAL() || kernel[1] == LOGNORMAL());
+  if (imputes && slot[1, 1] > 0) {
+    // A slice step for the mean would leave the imputed values stale for sigma's step.
+    imputes = slot_prior[1, 1] == NORMAL_PRIOR() && is_inf(slot_prior[1, 4])
+              && is_inf(slot_prior[1, 5]);
+  }
+  for (flag in interval_flags) {
+    imputes = imputes && (flag == 0 || flag == CELL());
+  }
+  matrix[N, 2] cells = append_col(stats[1,  : , 3], zeros_vector(N));
+  for (i in 1 : N * imputes) {
+    if (is_interval[i]) {
+      vector[2] ends = kernel[1] == LOGNORMAL() ? log([y[i], y_upper[i]]') : [y[i], y_upper[i]]';
+      cells[i] = [mean(ends) - centre[1], (ends[2] - ends[1]) / 2];
+    }
+  }
   
   array[n_free] int slot_column;
   array[n_free] int slot_owner = rep_array(0, n_free);
@@ -88,7 +114,7 @@ transformed data {
           slot_owner[s] = k;
           rule[s] = update_rule(kernel[kernel_of(k, n_kernels)], j, slot_prior[s, 1]);
         }
-        if (size(interval_flags) > 0
+        if ((n_flags > 0 && !imputes)
             || kernel[kernel_of(k, n_kernels)] != kernel[kernel_of(slot_owner[s], n_kernels)]) {
           rule[s] = SLICE();
         }
@@ -112,7 +138,8 @@ transformed data {
   int is_conjugate = n_kernels == 1 && has_evidence(slot[1], is_shared, rule, slot_prior);
   int jumps = n_jumps > 0 && is_one_process && is_conjugate && rule[slot[1, 1]] == NORMAL_MEAN()
               && size(subject) + size(label) == 0;
-  array[N] int by_value = sort_indices_asc(stats[1,  : , 3]);
+  array[N] int by_value = sort_indices_asc(cells[ : , 1]);
+  array[n_free] int by_slices = rep_array(SLICE(), n_free);
   real usual_size = size(row_size) > 0 ? mean(row_size) : 1;
   #include blocks/groups_prepare.stanpart
   int moves_parts = J > 0 && grouped_by != HIERARCHICAL_DP() && n_moves > 0 && n_free > 0
@@ -191,16 +218,26 @@ generated quantities {
                                     ? diag_pre_multiply(row_count, unit_taken[subject])
                                     : unit_taken;
       array[J] matrix[4, n_group_columns] group_sums = sums_by_group(stats[1], taken, group_start);
+      for (j in 1 : J * imputes) {
+        int last = group_start[j + 1] - 1;
+        group_sums[j] = unrounded_sums_rng(cells[group_start[j] : last],
+                          taken[group_start[j] : last], atoms[components[j]], centre[1]);
+      }
       matrix[4, K] sums = J > 0 ? sums_by_component(group_sums, components, K)
                           : rep_matrix(0, 4, K);
-      for (k in 1 : active * (J == 0)) {
+      if (J == 0 && imputes) {
+        sums[ : , 1 : active] = unrounded_sums_rng(cells, taken, atoms, centre[1]);
+      }
+      for (k in 1 : active * (J == 0 && !imputes)) {
         if (sizes[k] > 0) {
           sums[ : , k] = (taken[ : , k]' * stats[kernel_of(k, n_kernels)])';
         }
       }
-      atoms = update_theta_rng(1, atoms, active, slot, slot_prior, rule, is_shared, rate, sums,
-                               taken, (group_start, components), kernel, centre, stats, intervals,
-                               interval_flags);
+      // Imputed values hold back a component that is narrower than a cell, and slice steps do not.
+      int slices = imputes && sweep % 16 == 0;
+      atoms = update_theta_rng(1, atoms, active, slot, slot_prior, slices ? by_slices : rule,
+                               is_shared, rate, sums, taken, (group_start, components), kernel,
+                               centre, stats, intervals, interval_flags);
       if (has_hierarchy) {
         array[n_kernels * P] int members = rep_array(0, n_kernels * P);
         real precision = 0;
@@ -212,7 +249,7 @@ generated quantities {
         }
         rate = exp(log_precision_rate_rng(log(rate), rate_prior, kernel_prior, members, precision));
       }
-      if (regroups) {
+      if (regroups && !slices) {
         vector[P == 2 ? 7 : 3] atom_prior = evidence_prior(rule[slot[1, 1]], slot_prior[slot[1]],
                                                            rate, centre[1]);
         // Sums of squares cannot resolve components that are very much narrower than the data.
@@ -252,7 +289,7 @@ generated quantities {
       if (jumps) {
         vector[7] atom_prior = evidence_prior(NORMAL_MEAN(), slot_prior[slot[1]], rate, centre[1]);
         (atoms, log_weight) = jumps_among_sticks_rng(n_jumps, atoms, log_weight, taken, old_label,
-                                stats[1,  : , 3], by_value, concentration, atom_prior);
+                                cells, by_value, concentration, atom_prior);
       }
     }
   }

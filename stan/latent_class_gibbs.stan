@@ -18,6 +18,7 @@ functions {
   #include functions/stick_updates.stanfunctions
   #include functions/allocation.stanfunctions
   #include functions/label_swaps.stanfunctions
+  #include functions/truncated_normal.stanfunctions
   #include functions/probit_sticks.stanfunctions
   #include functions/latent_class.stanfunctions
   #include functions/latent_class_updates.stanfunctions
@@ -39,6 +40,9 @@ data {
   #include blocks/covariate_data.stanpart
 }
 transformed data {
+  check_options(options,
+                {COUNTS(), LABELS(), SUBJECTS(), ALPHA_BOUNDS(), STICK_SHAPES
+                 (), RANDOM_K(), COVARIATE_WEIGHTS()});
   #include blocks/prepare_units.stanpart
   int n_kernels = 1;
   int L = sum(n_levels);

@@ -51,6 +51,9 @@ data {
   #include blocks/covariate_data.stanpart
 }
 transformed data {
+  check_options(options,
+                {COUNTS(), LABELS(), SUBJECTS(), ALPHA_BOUNDS(), STICK_SHAPES
+                 (), CENTRED(), RAW_ONLY(), COVARIATE_WEIGHTS()});
   #include blocks/prepare_units.stanpart
   int L = sum(n_levels);
   #include blocks/nuts_prepare.stanpart

@@ -5,7 +5,7 @@
 //   inverse cov[k] ~ wishart(df, inverse(2 * diag(rate))), rate[j] fixed or ~ gamma
 //
 // The covariance is full, shared by all components, or diagonal with a gamma(df / 2, rate[j])
-// prior on each precision.
+// prior on each precision. With ROUNDED, the values behind y are drawn within their cells.
 // The chain is a loop in `generated quantities`, as in gibbs_mixture.stan.
 //
 // From a CmdStan folder, with this folder at DIR:
@@ -22,6 +22,7 @@ functions {
   #include functions/stick_updates.stanfunctions
   #include functions/allocation.stanfunctions
   #include functions/label_swaps.stanfunctions
+  #include functions/truncated_normal.stanfunctions
   #include functions/probit_sticks.stanfunctions
   #include functions/multivariate.stanfunctions
   #include functions/multivariate_updates.stanfunctions
@@ -34,16 +35,28 @@ data {
   int<lower=0> n_options;
   array[n_options] int options; // codes from functions/options.stanfunctions
   #include blocks/multivariate_data.stanpart
+  matrix<lower=0>[uses(options, ROUNDED()) * N, D] resolution; // the width of each cell
   #include blocks/unit_data.stanpart
   #include blocks/gibbs_data.stanpart
   #include blocks/covariate_data.stanpart
   #include blocks/groups_data.stanpart
 }
 transformed data {
+  check_options(options,
+                {COUNTS(), LABELS(), SUBJECTS(), HIERARCHY(), ROUNDED
+                 (), ALPHA_BOUNDS(), STICK_SHAPES(), RANDOM_K(), COVARIATE_WEIGHTS(), GROUPS
+                 (), MERGED_GROUPS()});
   #include blocks/prepare_units.stanpart
   #include blocks/multivariate_prepare.stanpart
   #include blocks/gibbs_all_prepare.stanpart
   #include blocks/groups_prepare.stanpart
+  if (J > 0 && Q > 0) {
+    fatal_error("GROUPS does not go with COVARIATE_WEIGHTS");
+  }
+  if (rows(resolution) > 0 && max(row_count) > 1) {
+    fatal_error("ROUNDED needs a row for each copy, in place of counts");
+  }
+  matrix[rows(resolution), D] reach = diag_post_multiply(resolution, 0.5 ./ mu_sd);
   int regroups = grouped_by == NESTED_DP() && covariance == FULL() && has_stats;
 }
 parameters {
@@ -67,9 +80,11 @@ generated quantities {
     array[n_whiteners] matrix[D, width] whitener = fill_whiteners(raw_whitener, n_whiteners, D,
                                                                   width);
     vector[D] rate = has_hierarchy ? exp(log_rate) : fixed_rate ./ square(mu_sd);
+    matrix[N, D] values = standard;
+    matrix[N, cols(stats)] row_stats = stats;
     array[U] int last_label;
     vector[N] taken;
-    vector[cols(stats)] sums;
+    vector[cols(row_stats)] sums;
     for (sweep in 1 : n_warmup + n_draws * thin) {
       #include blocks/multivariate_terms.stanpart
       #include blocks/gibbs_unit_terms.stanpart
@@ -92,12 +107,23 @@ generated quantities {
         }
       }
       
+      for (k in 1 : active * (rows(reach) > 0)) {
+        if (sizes[k] > 0) {
+          taken = size(subject) > 0 ? subject_taken[ : , k]
+                  : taken_by(k, unit_taken, (group_start, components));
+          values = unrounded_rng(values, standard, reach, seen, in_order, starts, taken,
+                                 centres[k], whitener[kernel_of(k, n_whiteners)]);
+        }
+      }
+      if (rows(reach) > 0 && has_stats) {
+        row_stats = quadratic_statistics(values, seen, covariance);
+      }
       matrix[D + 1, D + 1] pooled = rep_matrix(0, D + 1, D + 1);
       array[K * (covariance == SHARED_COVARIANCE())] matrix[D + 1, D + 1] kept;
       vector[D] total_precision = zeros_vector(D);
-      array[J] matrix[cols(stats), n_group_columns] group_sums = sums_by_group(stats, unit_taken,
-                                                                    group_start);
-      matrix[cols(stats), K * (J > 0)] all_sums;
+      array[J] matrix[cols(row_stats), n_group_columns] group_sums = sums_by_group(row_stats,
+                                                                    unit_taken, group_start);
+      matrix[cols(row_stats), K * (J > 0)] all_sums;
       if (J > 0) {
         all_sums = sums_by_component(group_sums, components, K);
       }
@@ -110,7 +136,7 @@ generated quantities {
         } else {
           taken = size(subject) > 0 ? subject_taken[ : , k]
                   : taken_by(k, unit_taken, (group_start, components));
-          sums = (taken' * stats)';
+          sums = (taken' * row_stats)';
         }
         int c = kernel_of(k, n_whiteners);
         if (covariance == DIAGONAL()) {
@@ -119,7 +145,7 @@ generated quantities {
           whitener[c] = drawn[ : , 2 : 2];
         } else {
           matrix[D + 1, D + 1] moments = by_stats ? moments_from_sums(sums, centres[k])
-                                         : moments_from_rows_rng(standard, seen, in_order, starts,
+                                         : moments_from_rows_rng(values, seen, in_order, starts,
                                              taken, centres[k], whitener[c]);
           if (size(kept) > 0) {
             kept[k] = moments;

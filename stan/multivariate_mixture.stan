@@ -52,6 +52,9 @@ data {
   #include blocks/covariate_data.stanpart
 }
 transformed data {
+  check_options(options,
+                {COUNTS(), LABELS(), SUBJECTS(), HIERARCHY(), ALPHA_BOUNDS
+                 (), STICK_SHAPES(), CENTRED(), RAW_ONLY(), COVARIATE_WEIGHTS()});
   #include blocks/prepare_units.stanpart
   #include blocks/multivariate_prepare.stanpart
   matrix[U, cols(stats)] unit_stats = sum_by_subject(stats, subject, row_count);

@@ -27,6 +27,7 @@ data {
   #include blocks/gibbs_data.stanpart
 }
 transformed data {
+  check_options(options, {INTERVALS(), BOUNDS(), ALPHA_BOUNDS(), STICK_SHAPES()});
   #include blocks/pk_prepare.stanpart
   int U = N;
   vector[U] unit_count = ones_vector(U);

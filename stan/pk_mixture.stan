@@ -32,6 +32,8 @@ data {
   array[uses(options, CENTRED())] int<lower=0> centred;
 }
 transformed data {
+  check_options(options,
+                {INTERVALS(), BOUNDS(), ALPHA_BOUNDS(), STICK_SHAPES(), CENTRED(), RAW_ONLY()});
   #include blocks/pk_prepare.stanpart
   matrix[K - 1, 4] shapes = rows(stick_shapes) > 0 ? stick_shapes : dirichlet_process_sticks(K);
   int n_centred = sum(centred);

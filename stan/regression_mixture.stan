@@ -1,7 +1,7 @@
 // A mixture of regressions with its labels summed out.
 //
 //   y[i]        ~ sum_k weight[k] family(link(x[i] * coef[k]), theta[k]), or a point mass
-//   coef[k]     = coef_mean + coef_root * standard normal
+//   coef[k]     = coef_mean + coef_root * standard normal, or with HEAVY_TAILS Student-t(coef_df)
 //   theta[k, j] ~ family_prior[j]
 //
 // With SUBJECTS this is a growth mixture, and with a point mass a zero-inflated regression.
@@ -50,6 +50,10 @@ data {
   #include blocks/covariate_data.stanpart
 }
 transformed data {
+  check_options(options,
+                {COUNTS(), LABELS(), SUBJECTS(), SIZES(), KERNEL_LIST
+                 (), SHARED(), BOUNDS(), HIERARCHY(), HEAVY_TAILS(), ALPHA_BOUNDS
+                 (), STICK_SHAPES(), CENTRED(), RAW_ONLY(), COVARIATE_WEIGHTS()});
   #include blocks/prepare_units.stanpart
   #include blocks/regression_prepare.stanpart
   matrix[U, K] unit_constants = sum_by_subject(constant_terms, subject, row_count);
@@ -94,8 +98,13 @@ transformed parameters {
       by_unit = by_unit + unit_constants;
     }
     #include blocks/nuts_likelihood.stanpart
-    log_kernel_prior = log_raw_prior(raw, slot_prior, exp(sum(log_precision_rate)))
-                       - 0.5 * dot_self(raw_coef);
+    log_kernel_prior = log_raw_prior(raw, slot_prior, exp(sum(log_precision_rate)));
+    if (size(coef_df) > 0) {
+      log_kernel_prior -= (coef_df[1] + n_terms) / 2
+                          * sum(log1p(columns_dot_self(white) / coef_df[1]));
+    } else {
+      log_kernel_prior -= 0.5 * dot_self(raw_coef);
+    }
     if (has_hierarchy) {
       log_kernel_prior += log_hierarchy(log_precision_rate[1], rate_prior, column_prior,
                                         n_hierarchical);

@@ -68,6 +68,9 @@ class Components(ABC):
     has_shapely_clusters: ClassVar[bool] = True
     """Whether components are blobs in `coordinates`, so that k-means++ gives good starts."""
 
+    imputes_rows: ClassVar[bool] = False
+    """Whether Stan reads rounded values by drawing each row's own within its cell."""
+
     # The data
 
     @abstractmethod

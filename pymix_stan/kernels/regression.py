@@ -18,6 +18,7 @@ from pymix_stan.kernels.scalar.discrete import PointMass
 from pymix_stan.kernels.scalar.kernel import Parameter, ScalarKernel
 from pymix_stan.observations import Intervals, Observations
 from pymix_stan.rows import Rows
+from pymix_stan.whitening import whitening
 
 FAMILIES = ("normal", "student_t", "poisson", "negative_binomial", "binomial")
 
@@ -91,7 +92,7 @@ class Regression(Kernel):
 class RegressionComponents(Components):
     """Rows have a design `x`. Parameters are `coef` (draw, component, term) and the family's.
 
-    A priori ``coef = coef_mean + coef_root @ standard normal``.
+    A priori ``coef = coef_mean + coef_root @ standard normal``, or a standard Student-t vector.
     """
 
     terms: tuple[str, ...] = ()
@@ -100,6 +101,7 @@ class RegressionComponents(Components):
     coef_root: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
 
     has_shapely_clusters: ClassVar = False
+    imputes_rows: ClassVar = True
 
     @cached_property
     def line(self) -> Regression:
@@ -109,6 +111,11 @@ class RegressionComponents(Components):
     def scalars(self) -> ScalarComponents:
         """The same mixture without covariates."""
         return ScalarComponents(tuple(getattr(k, "scalar", k) for k in self.kernels))
+
+    @property
+    def coef_df(self) -> float | None:
+        """The degrees of freedom of the prior on the coefficients, if it is not normal."""
+        return getattr(self.line.coef, "nu", None)
 
     def is_line(self, k: int) -> np.ndarray:
         return np.broadcast_to([isinstance(kernel, Regression) for kernel in self.kernels], k)
@@ -182,16 +189,18 @@ class RegressionComponents(Components):
         plain = rows.without("x", "z", "label", "subject").distinct()
         own = plain.take(self.scalars.possible(line.scalar, plain))
         own = own if len(own) else plain
-        scalar = line.scalar.with_defaults(own, False)
-        default = priors.FittedValues(0, 2.5)
+        spread = line.scalar.spread(own, False)
         if line.scalar.discrete:
             mean = (own.y @ own.count + 0.5) / (
                 own.extras.get("size", np.ones(len(own))) @ own.count + 1
             )
-            default = replace(default, mu=float(self.link(mean)))
+            # Under a log link, heavy tails would give an empty component an infinite mean.
+            nu = 4 if line.family == "binomial" else None
+            default = priors.FittedValues(float(self.link(mean)), 2.5, nu)
         else:
-            spread = line.scalar.spread(own, False)
             default = priors.FittedValues(spread.mean, 2.5 * spread.reach)
+        # Lines that pass through the cells at different places can show a very small sigma.
+        scalar = line.scalar.with_defaults(replace(spread, least_sd=spread.least_sd / 100))
         others = {name: getattr(scalar, name) for name in scalar.domains if name != line.linked}
         filled = replace(line, coef=line.coef or default, **others)
         kernels = tuple(filled if kernel == line else kernel for kernel in self.kernels)
@@ -231,7 +240,7 @@ class RegressionComponents(Components):
                     pieces.append(kernel.log_interval(rows, *own))
                 else:
                     possible = self.scalars.possible(kernel, rows)
-                    piece = kernel.log_density(rows, *own)
+                    piece = kernel.log_recorded(rows, *own)
                     pieces.append(piece if possible.all() else np.where(possible, piece, -np.inf))
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
 
@@ -267,6 +276,8 @@ class RegressionComponents(Components):
     ) -> tuple[Parameters, Parameters]:
         parameters, common = self.scalars.sample_prior(rng, n_draws, k, common)
         white = rng.normal(size=(n_draws, k, len(self.terms))) * self.is_line(k)[:, None]
+        if nu := self.coef_df:
+            white *= np.sqrt(nu / rng.chisquare(nu, (n_draws, k, 1)))
         return {"coef": self.coef_mean + white @ self.coef_root.T, **parameters}, common
 
     def whitened(self, coef: np.ndarray) -> np.ndarray:
@@ -279,7 +290,10 @@ class RegressionComponents(Components):
         reach = getattr(self.line.coef, "sigma", 2.5)
         noise = np.nan_to_num(parameters["sigma"], nan=1.0) if "sigma" in parameters else 1.0
         narrowing = len(self.terms) * np.log1p(sizes * (reach / noise) ** 2)
-        each = np.square(self.whitened(parameters["coef"])).sum(axis=-1) + narrowing
+        squares = np.square(self.whitened(parameters["coef"])).sum(axis=-1)
+        if nu := self.coef_df:
+            squares = (nu + len(self.terms)) * np.log1p(squares / nu)
+        each = squares + narrowing
         held = (sizes > 0.5) & self.is_line(sizes.shape[1])
         return self.scalars.log_occam(parameters, sizes) - 0.5 * np.sum(each * held, axis=1)
 
@@ -312,9 +326,7 @@ def _coefficient_prior(
 ) -> tuple[np.ndarray, np.ndarray]:
     x = rows.extras["x"]
     if isinstance(prior, priors.FittedValues):
-        root = design.whitening(x, rows.count)
-        # The coefficients that come nearest to a flat line at mu.
-        flat = root @ root.T @ np.average(x, axis=0, weights=rows.count)
+        root, flat = whitening(x, rows.count)
         return prior.mu * flat, prior.sigma * root
     by_term = dict(prior) if isinstance(prior, tuple) else dict.fromkeys(terms, prior)
     if by_term.keys() != set(terms):

@@ -17,7 +17,7 @@ from pymix_stan.draws import Draws
 from pymix_stan.fit import Fit, Sampling
 from pymix_stan.kernels import Components, Kernel, ScalarComponents
 from pymix_stan.kernels.base import TableComponents
-from pymix_stan.models import checks, export, starting
+from pymix_stan.models import cells, checks, export, rounding, starting
 from pymix_stan.models.prior import prior_draws
 from pymix_stan.models.sampling import preparing, sample
 from pymix_stan.models.settings import BUDGET, DRAWS, Settings
@@ -134,7 +134,8 @@ class Mixture(Specification):
         **observed
             How the data were observed: ``counts``, ``trials``, ``exposure``, ``se``, ``labels``,
             ``subject``, ``groups``, ``coords`` (each one value per row)
-            and ``truncate=(low, high)``.
+            and ``truncate=(low, high)``. ``resolution`` is the step to which values were recorded:
+            a number, a dict by column or one for each row. 0 is exact; by default it is inferred.
 
         Warns
         -----
@@ -143,8 +144,11 @@ class Mixture(Specification):
         """
         settings = Settings.checked(seed, chains, draws, budget, progress)
         sampler = self._sampler(sampler)
+        settings = replace(settings, sampler=sampler)
         with preparing() as stopwatch:
             problem = self._problem(data, observed, sampler)
+            if rounding.is_likely_to_fail(problem) and not rounding.obstacle(problem, False):
+                problem = rounding.with_cells(problem)
             checks.check_size(problem, settings.chains * (settings.draws or DRAWS))
             started = starting.begin(problem, sampler, settings.chains, settings.rng())
         return warned(Fit(self._filled(problem), *sample(started, settings, stopwatch)))
@@ -178,11 +182,16 @@ class Mixture(Specification):
         """Write one Stan file, its data and starting values, for plain CmdStan to run.
 
         The rows are written as given, not compressed. Returns the path of the Stan file, whose
-        first lines give the commands. The sampler is NUTS unless the model needs Gibbs.
+        first lines give the commands. The sampler is NUTS unless the model needs Gibbs. Rounded
+        values are written as cells if `resolution` is given, or if clusters could settle on ties.
         """
         settings = Settings.checked(seed, 4, None, BUDGET, False)
         sampler = self._sampler(sampler or "auto")
         problem = self._problem(data, observed, sampler)
+        is_stated = problem.resolution is not None and not problem.resolution.inferred
+        wants_cells = is_stated or rounding.is_likely_to_fail(problem)
+        if wants_cells and not rounding.obstacle(problem, sampler == "nuts"):
+            problem = rounding.with_cells(problem)
         if sampler == "auto":
             sampler = "gibbs" if starting.refusal(problem, "nuts") else "nuts"
         started = starting.begin(problem, sampler, 4, settings.rng(), rows=export.rows_of(problem))
@@ -191,22 +200,23 @@ class Mixture(Specification):
     def _problem(self, data: Any, given: dict[str, Any], sampler: str | None) -> Problem:
         if sampler not in (*_SAMPLERS, None):
             raise ValueError(f"sampler must be one of {_SAMPLERS}, not {sampler!r}.")
-        observed = self._observe(data, given)
+        observed = self._observe(data, {n: x for n, x in given.items() if n != "resolution"})
         checks.check_rows(self.components, self.weights, observed)
         if sampler is not None:
             checks.check_enough(self.weights, observed)
-        components = self.components.with_defaults(observed)
-        problem = Problem(components, self.weights.with_defaults(observed), observed)
+        problem = cells.problem_of(self.components, self.weights, observed, given.get("resolution"))
         reasons = [
             starting.refusal(problem, name)
             for name in ("nuts", "gibbs")
             if sampler in (name, "auto")
         ]
         if reasons and all(reasons):
-            remedy = "Use DirichletProcess()." if sampler == "auto" else "Leave sampler= out."
-            raise ValueError(
-                f"sampler={sampler!r} cannot fit this: {' and '.join(reasons)}. {remedy}"
-            )
+            if sampler == "auto" or isinstance(self.weights, CovariateWeights):
+                raise ValueError(
+                    f"No sampler fits this with {self.weights!r}: {' and '.join(reasons)}. Use "
+                    "other weights, such as ProbitSticks or DirichletProcess."
+                )
+            raise ValueError(f"sampler={sampler!r} cannot fit this: {reasons[0]}. Leave it out.")
         return problem
 
     def _observe(self, data: Any, given: dict[str, Any]) -> Observations:

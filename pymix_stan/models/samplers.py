@@ -251,7 +251,8 @@ class Nuts(Sampler):
             warmup=warmup,
             draws=n_draws,
             thin=thin,
-            inv_metric=self.metrics,
+            # Stan refuses a dense 1 x 1 metric below 1e-8.
+            inv_metric=[each[0] if len(each) == 1 else each for each in self.metrics],
             step_size=self.step_sizes,
             adapt_delta=self.adapt_delta,
             digits=self._digits(min(np.diag(each).min() for each in self.metrics) ** 0.5),

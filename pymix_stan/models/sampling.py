@@ -11,10 +11,9 @@ from pymix_stan import backend, compress, diagnostics, labelling
 from pymix_stan.diagnostics import Diagnostics, Mixing
 from pymix_stan.draws import Draws, concatenate
 from pymix_stan.fit import Sampling
-from pymix_stan.models import adequacy, grouped, starting
+from pymix_stan.models import adequacy, cells, grouped, rounding, starting
 from pymix_stan.models.samplers import Sampler
 from pymix_stan.models.settings import DRAWS, Settings
-from pymix_stan.observations import Observations
 from pymix_stan.posterior import Posterior, Problem
 from pymix_stan.threads import one_blas_thread
 
@@ -26,9 +25,6 @@ _FEWEST_STEPS = 300
 """With fewer left in the budget, another short run or a larger model is not begun."""
 _DEAR_RUN = 5.0
 """Estimated CPU seconds."""
-_USUAL_COMPONENTS = 25
-_DEAREST_INTERVALS = 5e-4
-"""Seconds a sweep. It takes many distinct values to pass this, and the step is then fine."""
 
 
 @dataclass
@@ -77,17 +73,15 @@ class Run:
     stopwatch: Stopwatch
     relabels: bool = True
     compression_error: float = 0.0
+    rounding_error: float = 0.0
     restarts: int = 0
     tries_to_cross: int = 0
     kept: Draws | None = None
     """Draws that the next run adds to, `spacing` steps apart."""
     spacing: int = 0
-    recorded: Observations | None = None
-    """The user's rows, if the problem's have had their ties spread out."""
     repairs: list[str] = field(default_factory=list)
     pending: list[str] = field(default_factory=list)
     """Changes that count as repairs only if there is another run."""
-    notes: list[str] = field(default_factory=list)
 
     def finish(self) -> tuple[Posterior, np.ndarray | None, Diagnostics, Sampling]:
         n_draws = self.settings.draws or DRAWS
@@ -120,13 +114,13 @@ class Run:
             compression_error=self.compression_error,
             repairs=self.repairs,
             cpu_seconds=self.stopwatch.seconds,
+            resolution=cells.ranges(self.problem),
+            rounding_error=self.rounding_error,
         )
-        if self.recorded is not None:
-            self.problem = replace(self.problem, observed=self.recorded)
-            posterior, relabelled = (
-                replace(p, problem=self.problem) for p in (posterior, relabelled)
-            )
-        return posterior, permutations, self._verdict(relabelled, mixing), record
+        verdict = self._verdict(relabelled, mixing)
+        if rounding.takes_shortcut(self.problem):
+            posterior = replace(posterior, draws=rounding.corrected(self.problem, posterior.draws))
+        return posterior, permutations, verdict, record
 
     def _is_dear(self, n_draws: int) -> bool:
         """Whether a Gibbs run with an unknown number of clusters would take a long time."""
@@ -165,6 +159,8 @@ class Run:
             self.compression_error = compress.error(
                 problem.components, draws, problem.rows, self.sampler.program.rows
             )
+            is_checked = rounding.takes_shortcut(problem)
+            self.rounding_error = rounding.error(problem, draws) if is_checked else 0.0
         return Posterior(problem, draws)
 
     def _extend(self, n_draws: int) -> Draws:
@@ -190,8 +186,12 @@ class Run:
         return permutations, replace(posterior, draws=posterior.draws.permuted(permutations))
 
     def _repair_rows(self, posterior: Posterior) -> str:
-        """Mend the compression and the ties. Returns what was done."""
+        """Mend the rounding and the compression. Returns what was done."""
         problem = self.problem
+        if self.rounding_error > rounding.TOLERANCE and not self._obstacle:
+            self.problem = rounding.with_cells(problem)
+            self._begin_again("gibbs" if problem.components.imputes_rows else self.sampler.name)
+            return "read the rounded values as their exact cells"
         if self.compression_error > compress.TOLERANCE:
             if self.sampler.program.rows is problem.compressed:
                 # The error falls as a high power of the bins' width, once spikes fit none.
@@ -199,11 +199,9 @@ class Run:
                 self.problem = replace(problem, bins=problem.bins * finer)
             if self.compression_error > 1:
                 # The starts may have been fitted to the nodes and not to the data.
-                self._begin_again()
+                self._begin_again(self.sampler.name)
             self.sampler.refine(self.problem)
             return f"refined the compression to {len(self.problem.compressed)} rows"
-        if self.recorded is None and (step := adequacy.spiked_step(posterior)):
-            return self._undo_rounding(step)
         return ""
 
     def _repair_model(self, posterior: Posterior) -> str:
@@ -225,26 +223,9 @@ class Run:
             self.pending.append("merged the groups that shared a distribution in every draw")
         return self._grow(posterior)
 
-    def _undo_rounding(self, step: float) -> str:
-        """Start again with no ties for a density to put spikes on. Returns what was done."""
-        widened = adequacy.widened(self.problem, step)
-        values = widened.rows.without(*widened.rows.extras.keys() - {"upper"}).distinct()
-        k = min(self.sampler.program.k, _USUAL_COMPONENTS)
-        program = replace(self.sampler.program, problem=widened, rows=values, k=k)
-        if program.sweep_seconds() < _DEAREST_INTERVALS:
-            self.problem, done = widened, f"read the values as intervals {step:.3g} wide"
-            how = "each was fitted as an interval that wide. loo() scores those intervals."
-        else:
-            self.recorded = self.problem.observed
-            self.problem = adequacy.spread_out(self.problem, step)
-            done = f"spread tied values over {step:.3g}"
-            how = "the copies of each were spread evenly over that width for sampling."
-        self._begin_again()
-        self.notes.append(
-            f"The values are recorded in steps of about {step:.3g}, and a density put spikes on "
-            f"ties, so {how}"
-        )
-        return done
+    @property
+    def _obstacle(self) -> str:
+        return rounding.obstacle(self.problem, self.settings.sampler == "nuts")
 
     def _grow(self, posterior: Posterior, *, strictly: bool = False) -> str:
         """Hold more components, if the draws need them. Returns what was done."""
@@ -262,9 +243,9 @@ class Run:
             return f"raised the truncation to {k}"
         return ""
 
-    def _begin_again(self) -> None:
+    def _begin_again(self, name: str) -> None:
         old = self.sampler
-        self.sampler = starting.begin(self.problem, old.name, self.settings.chains, old.rng)
+        self.sampler = starting.begin(self.problem, name, self.settings.chains, old.rng)
         self.sampler.spent = old.spent
 
     def _truncation_needed(self, posterior: Posterior, strictly: bool = False) -> int:
@@ -329,6 +310,11 @@ class Run:
         problems += diagnostics.unidentified(posterior)
         if self.relabels:
             problems += diagnostics.redundant_components(posterior)
-        notes = self.notes + self.problem.components.notes(self.problem.rows)
+        notes = self.problem.components.notes(self.problem.rows)
+        if self.rounding_error > rounding.TOLERANCE:
+            (problems if self.rounding_error > 1 else notes).append(
+                f"The rounding of the values can move the posterior by {self.rounding_error:.2g} "
+                f"sds, and {self._obstacle}. Change that, or state a finer resolution=."
+            )
         notes += adequacy.lack_of_fit(posterior)
         return Diagnostics(problems, notes, mixing.r_hat, mixing.ess, mixing.divergences)

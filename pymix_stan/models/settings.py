@@ -21,6 +21,7 @@ class Settings:
     draws: int | None
     budget: float
     progress: bool
+    sampler: str = "auto"
 
     @classmethod
     def checked(cls, seed: Any, chains: Any, draws: Any, budget: Any, progress: bool) -> "Settings":

@@ -75,6 +75,9 @@ def refusal(problem: Problem, sampler: str) -> str:
         return f"{type(problem.weights).__name__} has only a Gibbs sampler"
     if sampler == "nuts" and not program_for(problem.components).has_nuts:
         return f"{type(problem.components.kernels[0]).__name__} has only a Gibbs sampler"
+    imputes = problem.components.imputes_rows and "resolution" in problem.rows.extras
+    if sampler == "nuts" and imputes:
+        return "only the Gibbs sampler takes a table's resolution= for each row"
     if sampler == "gibbs" and problem.observed.truncate and problem.rows.subject is not None:
         return "the Gibbs sampler does not take truncate= together with subject="
     return ""
@@ -146,11 +149,12 @@ def begin(
 
 
 def _pooled(problem: Problem) -> Problem:
-    """The problem with all its rows as one sample."""
-    if not problem.weights.argument:
-        return problem
+    """The problem with all its rows as one sample of exact values."""
     observed = problem.observed
-    return replace(problem, observed=replace(observed, rows=observed.rows.without("group", "site")))
+    rows = observed.rows.without("group", "site", "resolution")
+    if rows.extras.keys() == observed.rows.extras.keys():
+        return problem
+    return replace(problem, observed=replace(observed, rows=rows))
 
 
 def _coarsest(problem: Problem, states: Draws) -> Rows:

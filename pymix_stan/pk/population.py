@@ -99,7 +99,7 @@ def with_subjects(posterior: Posterior, study: Study) -> Posterior:
     problem, draws = posterior.problem, posterior.draws
     covariates = np.broadcast_to(study.covariates, (len(draws), *study.covariates.shape))
     points = np.concatenate([draws.common["theta"], covariates], axis=2)
-    components = SubjectComponents(problem.components.kernels, tuple(study.names), {}, points)
+    components = SubjectComponents(problem.components.kernels, tuple(study.names), points=points)
     rows = Rows.of(points.mean(axis=0), number=np.arange(len(study.subjects)))
     numbers = np.broadcast_to(np.arange(len(draws), dtype=float)[:, None], draws.log_weight.shape)
     return Posterior(

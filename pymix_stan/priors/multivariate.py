@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pymix_stan.priors.continuous import Gamma
-from pymix_stan.priors.specification import Specification, positive, real
+from pymix_stan.priors.specification import Specification, positive
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,34 +36,29 @@ class InverseWishart(Specification):
 class HierarchicalWishart(Specification):
     """`HierarchicalPrecision` for a covariance: InverseWishart(`df`, 2 b), with b[j] ~ `rate`[j].
 
-    `steps` are those in which the columns were recorded, 0 for one that is not rounded. A row
-    then counts as spread evenly over its cell, so that no component can collapse onto ties.
-
     Examples
     --------
-    >>> HierarchicalWishart(5, [Gamma(0.2, 1), Gamma(0.2, 3)]).steps
-    (0.0, 0.0)
+    >>> HierarchicalWishart(5, [Gamma(0.2, 1), Gamma(0.2, 3)]).rate[1]
+    Gamma(shape=0.2, rate=3)
     """
 
     df: float
     rate: Any
-    steps: Any = None
 
     def __post_init__(self) -> None:
         self._check_positive("df")
         self._set("rate", tuple(self.rate))
         if not all(isinstance(rate, Gamma) for rate in self.rate):
             raise TypeError("HierarchicalWishart's rate must hold a Gamma for each column.")
-        steps = np.broadcast_to(self.steps or 0.0, len(self.rate)).tolist()
-        self._set("steps", tuple(real(step, self._label("steps")) for step in steps))
 
 
 @dataclass(frozen=True, repr=False)
 class FittedValues(Specification):
-    """A normal prior on regression coefficients, stated through the line that they give.
+    """A prior on regression coefficients, stated through the line that they give.
 
     The linear predictor is centred on `mu`, and each term adds a root mean square of `sigma` over
-    the training rows. No choice of units, origin or contrasts for the covariates changes it.
+    the training rows, with far covariates drawn in. The units and origin of the covariates do not
+    change it. It is normal, or with `nu` a multivariate Student-t of that scale.
 
     Examples
     --------
@@ -73,7 +68,8 @@ class FittedValues(Specification):
 
     mu: float
     sigma: float
+    nu: float | None = None
 
     def __post_init__(self) -> None:
         self._check_real("mu")
-        self._check_positive("sigma")
+        self._check_positive("sigma", *["nu"] * (self.nu is not None))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,6 @@ from pymix_stan import columns, frames, priors
 from pymix_stan.kernels.base import Estimator, Kernel, Parameters, TableComponents, Variable
 from pymix_stan.kernels.multivariate import gaussian
 from pymix_stan.kernels.scalar.spread import spread_of
-from pymix_stan.kernels.scalar.ties import Ties
 from pymix_stan.observations import Observations
 from pymix_stan.priors import HierarchicalWishart, InverseWishart
 from pymix_stan.rows import Rows
@@ -63,6 +62,10 @@ class MultivariateComponents(TableComponents):
     """Parameters are `mu` (draw, component, column) and `cov`, as in `gaussian`."""
 
     names: tuple[str, ...] = ()
+    steps: tuple[float, ...] = ()
+    """The finest resolution of each column, or nothing if all are exact."""
+
+    imputes_rows: ClassVar = True
 
     @property
     def kernel(self) -> Any:
@@ -83,7 +86,12 @@ class MultivariateComponents(TableComponents):
     @property
     def rounding(self) -> np.ndarray:
         """The variance of each column's rounding error."""
-        return np.square(getattr(self.kernel.cov, "steps", np.zeros(len(self.names)))) / 12
+        return np.square(self.steps or np.zeros(len(self.names))) / 12
+
+    @property
+    def guard(self) -> np.ndarray:
+        """The width over which Stan averages the log density, so that no variance reaches 0."""
+        return np.sqrt(12 * self.rounding) / 10
 
     def code(self, table: pd.DataFrame, codings: dict[str, Any], is_new: bool) -> np.ndarray:
         each = [columns.numbers(table[name], f"column {name!r}", missing=True) for name in table]
@@ -96,15 +104,14 @@ class MultivariateComponents(TableComponents):
         if dull := [name for name, x in zip(names, each, strict=True) if len(np.unique(x.y)) < 2]:
             raise ValueError(f"The columns {dull} are constant or empty, so drop them.")
         self._check_rank(rows, names)
-        each = [x.distinct() for x in each]
-        spreads = [spread_of(x, "linear", False) for x in each]
+        named = zip(each, names, strict=True)
+        spreads = [spread_of(x, "linear", False, f"column {name!r}") for x, name in named]
         mu = kernel.mu or tuple(priors.Normal(s.mean, s.reach) for s in spreads)
         d = len(names)
         cov = kernel.cov or HierarchicalWishart(
             # Each variance then has Richardson and Green's prior.
             4 if kernel.covariance == "diagonal" else d + 3,
             [priors.Gamma(0.2, 10 / s.width**2) for s in spreads],
-            [Ties.of(x.y, x.count).rounding for x in each],
         )
         if isinstance(cov, InverseWishart):
             cov = replace(cov, scale=_one_each(cov.scale, names, "cov's scale"))

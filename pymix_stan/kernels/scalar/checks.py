@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from pymix_stan import priors
+from pymix_stan import priors, resolution
 from pymix_stan.kernels.scalar.discrete import PointMass
 from pymix_stan.kernels.scalar.kernel import ScalarKernel
-from pymix_stan.kernels.scalar.ties import STRIKING, Ties
+from pymix_stan.kernels.scalar.spread import recurring
 from pymix_stan.rows import Rows
 
 Kernels = tuple[ScalarKernel, ...]
@@ -81,14 +81,12 @@ def recurring_values(rows: Rows, is_mass: np.ndarray) -> list[str]:
     """Point out values that recur among otherwise continuous data."""
     if is_mass.all() or (not rows.extras and rows.count.max() == 1):
         return []
-    values = Rows(rows.y, rows.count).take(~is_mass).distinct()
-    ties = Ties.of(values.y, values.count)
-    at = ties.heaps(STRIKING)[0]
-    if not len(at):
+    tallied = resolution.tally(rows.take(~is_mass))
+    if not len(at := np.flatnonzero(recurring(tallied))):
         return []
-    at = at[np.argsort(-ties.count[at])[:3]]
-    listed = ", ".join(f"{ties.values[i]:g} ({ties.count[i]:.0f} times)" for i in at)
+    at = at[np.argsort(-tallied.count[at])[:3]]
+    listed = ", ".join(f"{tallied.y[i]:g} ({tallied.count[i]:.0f} times)" for i in at)
     return [
         f"These values recur far more than their neighbours: {listed}. A PointMass, Intervals for "
-        "a limit of detection, or rounding to the digits that matter would describe them better."
+        "a limit of detection, or a resolution= for each row would describe them better."
     ]

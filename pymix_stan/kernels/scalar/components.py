@@ -71,7 +71,9 @@ class ScalarComponents(Components):
             if self._unlike_scales and isinstance(kernel, LogNormal) and kernel.sigma is None:
                 # One precision rate cannot serve y and log y at once.
                 kernel = replace(kernel, sigma=priors.LogNormal(math.log(0.5), 1.5))
-            filled.append(kernel.with_defaults(own, truncated))
+            if kernel.lacks_priors:
+                kernel = kernel.with_defaults(kernel.spread(own, truncated))
+            filled.append(kernel)
         result = replace(self, kernels=tuple(filled))
         checks.check_ties(result.kernels, result.rate_priors)
         return result
@@ -187,7 +189,7 @@ class ScalarComponents(Components):
                 if rows.is_interval.all():
                     pieces.append(kernel.log_interval(rows, *own))
                     continue
-                piece = kernel.log_density(rows, *own)
+                piece = kernel.log_recorded(rows, *own)
                 if not (possible := self.possible(kernel, rows)).all():
                     piece[..., ~possible] = -np.inf
                 if rows.is_interval.any():

@@ -25,16 +25,28 @@ _NORMAL_CONJUGATE: dict[str, tuple[type, ...]] = {
 }
 
 
-def _at_most(prior: Prior, scale: float, spread: Spread, power: int) -> Prior:
-    """Cap a shape at (scale / least sd)^power, beyond which a component could sit on a tie."""
+def _shape_prior(
+    spread: Spread, usual: float, sd: float, scale: float, power: int
+) -> priors.LogNormal:
+    """A lognormal on a shape that is about (`scale` / a component's sd)^`power`.
+
+    It moves up for narrow data, and widens to reach their narrowest part.
+    """
+    centre = max(math.log(usual), power * math.log(scale / spread.sd))
+    narrowest = power * math.log(scale / (4 * spread.detail))
+    return priors.LogNormal(centre, max(sd, (narrowest - centre) / 2))
+
+
+def _capped(prior: Prior, spread: Spread, scale: float, power: int) -> Prior:
+    """The prior on such a shape, without the values that no cell can tell apart."""
     if not spread.least_sd:
         return prior
     return priors.Truncated(prior, high=(scale / spread.least_sd) ** power)
 
 
-def _rate_prior(spread: Spread, shape: float, widening: float) -> Prior:
+def _rate_prior(spread: Spread, log_shape: float, widening: float) -> Prior:
     """A lognormal that reaches shape / y for every y; `spread` is that of log y."""
-    return priors.LogNormal(math.log(shape) - spread.middle, math.hypot(spread.width / 2, widening))
+    return priors.LogNormal(log_shape - spread.middle, math.hypot(spread.width / 2, widening))
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,9 +58,9 @@ class _LocationScale(ScalarKernel):
 
     def default_priors(self, spread: Spread) -> dict[str, Prior]:
         sigma: Prior = priors.HierarchicalPrecision(0.6, priors.Gamma(0.2, 30 / spread.width**2))
-        if spread.beside_atoms:
+        if spread.has_atoms:
             # A spike on an atom would drag a learned width down, and every component with it.
-            sigma = priors.Precision(priors.Gamma(0.6, 0.6 * spread.beside_atoms**2))
+            sigma = priors.Precision(priors.Gamma(0.6, 0.6 * spread.detail**2))
         if spread.least_sd:
             sigma = priors.Truncated(sigma, low=spread.least_sd)
         return {"mu": priors.Normal(spread.mean, spread.reach), "sigma": sigma}
@@ -184,9 +196,10 @@ class Gamma(_Positive):
     domains: ClassVar = {"shape": POSITIVE, "rate": POSITIVE}
 
     def default_priors(self, spread: Spread) -> dict[str, Prior]:
-        shape = _at_most(priors.LogNormal(math.log(5), 2), 1, spread, 2)
-        typical = self.shape if isinstance(self.shape, float) else 5.0
-        return {"shape": shape, "rate": _rate_prior(spread, typical, 2.5)}
+        shape = _shape_prior(spread, 5, 2, 1, 2)
+        typical = math.log(self.shape) if isinstance(self.shape, float) else shape.mu
+        rate = _rate_prior(spread, typical, 1.25 * shape.sigma)
+        return {"shape": _capped(shape, spread, 1, 2), "rate": rate}
 
     def law(self, extras: Extras, *parameters: np.ndarray) -> Law:
         shape, rate = parameters
@@ -227,7 +240,7 @@ class Weibull(_Positive):
     domains: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
 
     def default_priors(self, spread: Spread) -> dict[str, Prior]:
-        shape = _at_most(priors.LogNormal(math.log(2), 1.2), _GUMBEL_SD, spread, 1)
+        shape = _capped(_shape_prior(spread, 2, 1.2, _GUMBEL_SD, 1), spread, _GUMBEL_SD, 1)
         scale = priors.LogNormal(spread.middle, math.hypot(spread.width / 2, 1))
         return {"shape": shape, "scale": scale}
 
@@ -264,7 +277,7 @@ class Exponential(_Positive):
     conjugate_priors: ClassVar = {"rate": (priors.Gamma,)}
 
     def default_priors(self, spread: Spread) -> dict[str, Prior]:
-        return {"rate": _rate_prior(spread, 1, 1)}
+        return {"rate": _rate_prior(spread, 0, 1)}
 
     def law(self, extras: Extras, *parameters: np.ndarray) -> Law:
         return scipy.stats.expon, {"scale": 1 / parameters[0]}
@@ -298,11 +311,12 @@ class Beta(ScalarKernel):
 
     def default_priors(self, spread: Spread) -> dict[str, Prior]:
         # On the logit scale the mean is about log(a / b) and the variance about 1 / a + 1 / b.
-        def shape(reach: float) -> Prior:
-            prior = priors.LogNormal(math.log(3), math.hypot(2, max(reach, 0) / 3))
-            return _at_most(prior, math.sqrt(1 + math.exp(min(reach, 200))), spread, 2)
+        def shape(mean: float, reach: float) -> Prior:
+            usual, most = (math.sqrt(1 + math.exp(min(x, 200))) for x in (mean, reach))
+            prior = _shape_prior(spread, 3, math.hypot(2, max(reach, 0) / 3), usual, 2)
+            return _capped(prior, spread, most, 2)
 
-        return {"a": shape(spread.high), "b": shape(-spread.low)}
+        return {"a": shape(spread.mean, spread.high), "b": shape(-spread.mean, -spread.low)}
 
     def law(self, extras: Extras, *parameters: np.ndarray) -> Law:
         return scipy.stats.beta, {"a": parameters[0], "b": parameters[1]}

@@ -27,6 +27,7 @@ PROBABILITY = (0.0, 1.0)
 
 _MOST_TERMS = 500
 _STEP = 0.25
+_GAUSS_NODE = math.sqrt(0.15)
 
 
 def limits(prior: Prior) -> tuple[float, float]:
@@ -106,13 +107,14 @@ class ScalarKernel(Kernel):
             return Spread(float(rates.min()), float(rates.max()))
         return spread_of(rows, self.axis, truncated)
 
-    def with_defaults(self, rows: Rows, truncated: bool) -> Self:
+    @property
+    def lacks_priors(self) -> bool:
+        return any(getattr(self, name) is None for name in self.domains)
+
+    def with_defaults(self, spread: Spread) -> Self:
         """This kernel with a prior for each parameter that was left out."""
-        missing = [name for name in self.domains if getattr(self, name) is None]
-        if not missing:
-            return self
-        defaults: dict[str, Any] = self.default_priors(self.spread(rows, truncated))
-        return replace(self, **{name: defaults[name] for name in missing})
+        defaults: dict[str, Any] = self.default_priors(spread)
+        return replace(self, **{n: x for n, x in defaults.items() if getattr(self, n) is None})
 
     def default_priors(self, spread: Spread) -> dict[str, Prior]:
         return {}
@@ -150,6 +152,34 @@ class ScalarKernel(Kernel):
         distribution, arguments = self.law(rows.extras, *parameters)
         evaluate = distribution.logpmf if self.discrete else distribution.logpdf
         return evaluate(rows.y, **arguments)
+
+    def log_recorded(self, rows: Rows, *parameters: np.ndarray) -> np.ndarray:
+        """`log_density`, or its mean over the cell of a row that has a resolution.
+
+        This is Stan's `cell_terms`: Gauss's three-point rule, or the tails where that is too rough.
+        """
+        middle = self.log_density(rows, *parameters)
+        if self.discrete or (width := rows.extras.get("resolution")) is None:
+            return middle
+        below, above = (
+            self.log_density(replace(rows, y=rows.y + side * width), *parameters) - middle
+            for side in (-_GAUSS_NODE, _GAUSS_NODE)
+        )
+        slope, bend = np.abs(above - below), np.abs(above + below)
+        outer = np.exp(below.clip(-30, 30, below)) + np.exp(above.clip(-30, 30, above))
+        result = np.where(width > 0, middle + np.log(8 / 18 + 5 / 18 * outer), middle)
+        is_faint = middle + 0.7 * slope + bend < np.fmax.reduce(result, 1, keepdims=True) - 15
+        least, most = self.support(rows)
+        at_edge = (rows.y - width / 2 <= least) | (rows.y + width / 2 >= most)
+        is_rough = ~(is_faint | ((slope <= 0.7) & (bend <= 0.05))) | at_edge
+        if (at := np.nonzero(is_rough & (width > 0)))[0].size:
+            own, half = rows.take(at[-1]), width[at[-1]] / 2
+            values = [np.broadcast_to(each, result.shape)[at] for each in parameters]
+            exact = self.log_interval(own.within(own.y - half, own.y + half), *values)
+            exact -= np.log(2 * half)
+            # Where SciPy's tails underflow, the rule is as good as is needed.
+            result[at] = np.where(np.isinf(exact), np.fmax(result[at], exact), exact)
+        return result
 
     def log_interval(self, rows: Rows, *parameters: np.ndarray) -> np.ndarray:
         """The log probability of each row's closed interval."""

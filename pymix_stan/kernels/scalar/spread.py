@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymix_stan import resolution
 from pymix_stan.kernels.scalar.axes import AXES
-from pymix_stan.kernels.scalar.ties import STRIKING, Ties
 from pymix_stan.rows import Rows
 
 _WIDEST = 1e60
+_FURTHEST = 1e12
+"""In interquartile ranges. A prior that reaches further leaves the other rows no digits."""
+_NEIGHBOURS = 10
 
 
 @dataclass(frozen=True)
@@ -19,13 +22,16 @@ class Spread:
     Attributes
     ----------
     least_sd : float
-        The smallest standard deviation that the recording can show; 0 if no value is repeated.
+        A tenth of the finest cell, within which the likelihood is flat; 0 if no value is repeated.
     reach : float
         How far from the mean a component may be expected: the data's standard deviation, or more
         if that would leave some row over three of them away.
-    beside_atoms : float
-        If some value recurs far more than its neighbours, the width of the finest detail in the
-        other rows; otherwise 0.
+    sd : float
+        The data's standard deviation.
+    detail : float
+        The shortest stretch that holds 2% of the rows, and ten, not counting `recurring` values.
+    has_atoms : bool
+        Whether there are any such values.
     """
 
     low: float
@@ -33,7 +39,9 @@ class Spread:
     least_sd: float = 0.0
     mean: float = 0.0
     reach: float = 1.0
-    beside_atoms: float = 0.0
+    sd: float = 1.0
+    detail: float = 1.0
+    has_atoms: bool = False
 
     @property
     def middle(self) -> float:
@@ -44,43 +52,80 @@ class Spread:
         return self.high - self.low or abs(self.high) or 1.0
 
 
-def spread_of(rows: Rows, axis: str, truncated: bool) -> Spread:
-    """The spread of distinct, sorted rows of continuous values."""
+def spread_of(rows: Rows, axis: str, truncated: bool, name: str = "data") -> Spread:
+    """The spread of distinct rows of continuous values."""
     if axis == "log" and rows.points.min() <= 0:
         rows = rows.take(rows.points > 0)
     if not len(rows):
         return Spread(0.0, 0.0)
-    ends = np.array([rows.points.min(), rows.points.max()])
-    low, high = AXES[axis](ends).tolist()
-    if high - low and not 1 / _WIDEST < high - low < _WIDEST:
-        raise ValueError(
-            f"data has a range of {high - low:.3g}, whose square floating point cannot hold "
-            "safely. Rescale it to other units."
-        )
-    values = AXES[axis](rows.points)
-    mean = float(np.average(values, weights=rows.count))
-    sd = math.sqrt(np.average((values - mean) ** 2, weights=rows.count))
-    reach = max(sd, (high - mean) / 3, (mean - low) / 3) or abs(mean) or 1.0
+    tallied = resolution.tally(Rows(rows.points, rows.count), relative=axis != "linear")
+    values, count = AXES[axis](tallied.y), tallied.count
+    _check_range(values, name)
+    low, high = values[[0, -1]].tolist()
+    mean = float(np.average(values, weights=count))
+    sd = math.sqrt(np.average((values - mean) ** 2, weights=count)) or abs(mean) or 1.0
     # Components can lie beyond data that were cut off.
     is_cut = truncated or np.isinf([rows.y, rows.extras.get("upper", rows.y)]).any()
-    least_sd, beside_atoms = _finest(rows, axis)
-    return Spread(low, high, least_sd, mean, reach * (3 if is_cut else 1), beside_atoms)
+    reach = max(sd, (high - mean) / 3, (mean - low) / 3) * (3 if is_cut else 1)
+    is_atom = recurring(tallied) & (not rows.is_interval.any())
+    detail = _shortest_stretch(values[~is_atom], count[~is_atom]) or sd
+    # LatentSticks takes no cells, and at this width a density gains nothing by sitting on a tie.
+    at_sites = "site" in rows.extras and len(tallied) > resolution.HANDFUL
+    least_sd = _finest_cell(rows, tallied, axis) * (0.6 if at_sites else 0.1)
+    return Spread(low, high, least_sd, mean, reach, sd, detail, bool(is_atom.any()))
 
 
-def _finest(rows: Rows, axis: str) -> tuple[float, float]:
-    """`Spread.least_sd` and `Spread.beside_atoms`."""
-    # Where the scale stretches, the limit is the loosest that any row needs.
-    stretch = {"linear": 1.0, "log": 1 / max(rows.points.max(), 1e-300), "logit": 4.0}[axis]
-    exact = rows.take(~rows.is_interval) if rows.is_interval.any() else rows
-    if not len(exact):
-        # Bins cannot show a component much narrower than themselves.
+def _check_range(values: np.ndarray, name: str) -> None:
+    width = values[-1] - values[0]
+    if width and not 1 / _WIDEST < width < _WIDEST:
+        raise ValueError(
+            f"{name} has a range of {width:.3g}, whose square floating point cannot hold "
+            "safely. Rescale it to other units."
+        )
+    lower, upper = values[[len(values) // 4, -1 - len(values) // 4]]
+    if width > _FURTHEST * (upper - lower) > 0:
+        far = values[-1] if values[-1] - upper > lower - values[0] else values[0]
+        raise ValueError(
+            f"{name} has the value {far:g}, too far from the others ({lower:g} to {upper:g}) for "
+            "floating point to hold both. If it marks a missing value, remove it."
+        )
+
+
+def _finest_cell(rows: Rows, tallied: Rows, axis: str) -> float:
+    """The width on `axis` of the narrowest bin or cell; 0 if no component can sit on a tie."""
+    stretch = {"linear": 1.0, "log": 1 / max(tallied.y[-1], 1e-300), "logit": 4.0}[axis]
+    if rows.is_interval.all():
         widths = rows.extras["upper"] - rows.y
-        return float(stretch * widths.min() / 10) if np.isfinite(widths).any() else 0.0, 0.0
-    ties = Ties.of(exact.y, exact.count)
-    least_sd = ties.least_sd(float(max(ties.grid * stretch, ties.coarser_step(axis))))
-    atoms = ties.heaps(STRIKING)[0]
-    detail = ties.tightest(0.02, axis, atoms) if len(atoms) else 0.0
-    return least_sd, detail if detail > least_sd else 0.0
+        return float(stretch * widths.min()) if np.isfinite(widths).any() else 0.0
+    has_errors = "se" in rows.extras and rows.extras["se"].min() > 0
+    if has_errors or len(tallied) < 2 or tallied.count.max() < 2:
+        return 0.0
+    stated = rows.extras.get("resolution", np.zeros(0))
+    return float(stretch * stated[stated > 0].min(initial=np.diff(tallied.y).min()))
+
+
+def recurring(tallied: Rows) -> np.ndarray:
+    """Whether each value occurs ten times as often as its neighbours, as zero earnings do."""
+    values, count = tallied.y, tallied.count
+    result = np.zeros(len(values), bool)
+    if len(values) < 2 * _NEIGHBOURS or not len(at := np.flatnonzero(count >= 10)):
+        return result
+    first = np.clip(at - _NEIGHBOURS // 2, 0, len(values) - _NEIGHBOURS - 1)
+    beside = count[first[:, None] + np.arange(_NEIGHBOURS + 1)].sum(axis=1) - count[at]
+    # The peak of a tight cluster has shoulders.
+    padded = np.pad(count, 1)
+    result[at] = count[at] >= np.maximum(beside, 10 * np.minimum(padded[at], padded[at + 2]))
+    return result
+
+
+def _shortest_stretch(values: np.ndarray, count: np.ndarray) -> float:
+    ends = np.cumsum(count)
+    # An even sample of the starting points is as good as all of them.
+    first = np.arange(0, len(values), 1 + len(values) // 2000)
+    last = np.searchsorted(ends, ends[first] - count[first] + max(0.02 * ends[-1], 10))
+    last = np.maximum(last, first + 1)
+    fits = last < len(values)
+    return float((values[last[fits]] - values[first[fits]]).min()) if fits.any() else 0.0
 
 
 def share_bounds(rows: Rows, x: np.ndarray) -> list[np.ndarray]:

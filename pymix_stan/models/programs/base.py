@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 import scipy
 
-from pymix_stan import design, priors
+from pymix_stan import priors
 from pymix_stan.draws import Draws
 from pymix_stan.kernels import Parameters
 from pymix_stan.models.programs.codes import Data, Option, prior_row, unconstrain, with_options
@@ -18,6 +18,7 @@ from pymix_stan.rows import Rows
 from pymix_stan.weights import DirichletProcess, RandomK
 from pymix_stan.weights.covariates import CovariateWeights
 from pymix_stan.weights.groups import RelatedWeights
+from pymix_stan.whitening import whitening
 
 Values = dict[str, np.ndarray]
 
@@ -137,7 +138,7 @@ class Program(ABC):
         if weights.link == "probit":
             rest = np.logaddexp.accumulate(log_weight[:, ::-1], axis=1)[:, ::-1]
             scores = np.clip(scipy.special.ndtri_exp(log_weight - rest), -3, 3)
-        flat = self.rows.extras["z"].mean(axis=0) @ root / weights.scale**2
+        flat = np.linalg.lstsq(self.rows.extras["z"] @ root, np.ones(len(self.rows)))[0]
         return {"raw_gamma": (scores[..., None] * flat).reshape(len(states), -1)}
 
     def kernel_start(self, states: Draws) -> Values:
@@ -195,7 +196,7 @@ def weight_root(problem: Problem) -> np.ndarray:
     """What turns standard normal vectors into a component's coefficients for the weights."""
     assert isinstance(problem.weights, CovariateWeights)
     rows = problem.rows
-    return problem.weights.scale * design.whitening(rows.by_unit(rows.extras["z"]), rows.unit_count)
+    return problem.weights.scale * whitening(rows.by_unit(rows.extras["z"]), rows.unit_count)[0]
 
 
 def allocation_seconds(rows: Rows, k: int) -> float:

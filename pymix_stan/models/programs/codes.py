@@ -17,7 +17,7 @@ Option = IntEnum(
     "Option",
     "POINTWISE COUNTS SIZES KERNEL_LIST SHARED BOUNDS HIERARCHY INTERVALS ERRORS LABELS SUBJECTS "
     "LEARNED_ALPHA STICK_SHAPES CENTRED RANDOM_K ALPHA_BOUNDS COVARIATE_WEIGHTS GROUPS RAW_ONLY "
-    "MERGED_GROUPS",
+    "MERGED_GROUPS ROUNDED HEAVY_TAILS",
 )
 Family = IntEnum(
     "Family",
@@ -46,7 +46,11 @@ _OPTION_OF_FIELD = {
     "centred": Option.CENTRED,
     "k_prior": Option.RANDOM_K,
     "group": Option.GROUPS,
+    "resolution": Option.ROUNDED,
+    "coef_df": Option.HEAVY_TAILS,
 }
+
+_ROW_FIELDS = {"size": "row_size", "upper": "y_upper", "se": "se", "resolution": "resolution"}
 
 
 def with_options(data: Data, *more: int) -> Data:
@@ -133,7 +137,7 @@ def row_data(rows: Rows, truncate: tuple[float, float] | None) -> Data:
     data: Data = {"N": len(rows), "y": rows.y}
     if (rows.count != 1).any():
         data["count"] = rows.count
-    for name, field in (("size", "row_size"), ("upper", "y_upper"), ("se", "se")):
+    for name, field in _ROW_FIELDS.items():
         if name in rows.extras:
             data[field] = rows.extras[name]
     if rows.subject is not None:

@@ -38,7 +38,7 @@ class MultivariateProgram(Program):
             "mu_mean": components.centre,
             "mu_sd": components.scale,
             "df": prior.df,
-            "recording_step": np.sqrt(12 * components.rounding),
+            "recording_step": components.guard,
         }
         if components.is_hierarchical:
             return data | {"rate_prior": [[rate.shape, rate.rate] for rate in prior.rate]}
@@ -106,7 +106,9 @@ class MultivariateProgram(Program):
     def sweep_seconds(self) -> float:
         per_row, each = self._work()
         k = self.k_in_use
-        return allocation_seconds(self.rows, k) + k * (each + 1e-10 * per_row * len(self.rows))
+        imputing = 7e-8 * self.rows.y.size * ("resolution" in self.rows.extras)
+        of_rows = imputing + 1e-10 * k * per_row * len(self.rows)
+        return allocation_seconds(self.rows, k) + k * each + of_rows
 
     def gradient_seconds(self) -> float:
         per_row, each = self._work()

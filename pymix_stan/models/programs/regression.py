@@ -8,7 +8,7 @@ import numpy as np
 from pymix_stan.draws import Draws
 from pymix_stan.kernels import Parameters, RegressionComponents, ScalarComponents
 from pymix_stan.models.programs.base import Program, Values, allocation_seconds
-from pymix_stan.models.programs.codes import Data
+from pymix_stan.models.programs.codes import Data, row_data
 from pymix_stan.models.programs.scalar import ScalarProgram
 
 
@@ -37,10 +37,12 @@ class RegressionProgram(Program):
 
     @cached_property
     def kernel_data(self) -> Data:
-        components, data = self.components, dict(self.scalar.kernel_data)
+        components, data = self.components, row_data(self.rows, None) | self.scalar.prior_data
         data["family_prior"] = data.pop("prior")
         if len(components.kernels) > 1:
             data["point_mass"] = [getattr(kernel, "value", np.nan) for kernel in components.kernels]
+        if components.coef_df:
+            data["coef_df"] = [components.coef_df]
         return data | {
             "n_terms": len(components.terms),
             "x": self.rows.extras["x"],
@@ -86,6 +88,7 @@ class RegressionProgram(Program):
         updates = 4e-6 * min(k, 8) + n * (
             1e-8 + 1e-9 * len(self.components.terms) ** 2 + self._per_cell()
         )
+        updates += 6e-8 * n * ("resolution" in self.rows.extras)
         return allocation_seconds(self.rows, k) + n * k * self._per_cell() + passes * updates
 
     def gradient_seconds(self) -> float:

@@ -18,6 +18,7 @@ from pymix_stan.models.programs.codes import (
     unconstrain,
 )
 from pymix_stan.priors import Prior
+from pymix_stan.rows import Rows
 from pymix_stan.weights import (
     CommonPlusGroupDP,
     Dirichlet,
@@ -58,8 +59,26 @@ class ScalarProgram(Program):
                     common_seen |= name in kernel.shared
         return slots
 
+    @property
+    def has_cells(self) -> bool:
+        return "resolution" in self.rows.extras
+
     @cached_property
     def kernel_data(self) -> Data:
+        rows, truncate = self.rows, self.problem.observed.truncate
+        if self.has_cells:
+            half = rows.extras["resolution"] / 2
+            lower, upper = rows.y - half, rows.extras.get("upper", rows.y) + half
+            rows = Rows(lower, rows.count, rows.without("resolution").extras | {"upper": upper})
+            # A value recorded at the end of the range was seen wherever in its cell it lay.
+            truncate = truncate and (min(truncate[0], lower.min()), max(truncate[1], upper.max()))
+        return row_data(rows, truncate) | self.prior_data
+
+    def with_kernel(self, data: Data, *more: int) -> Data:
+        return super().with_kernel(data, *more, *[Option.ROUNDED] * self.has_cells)
+
+    @property
+    def prior_data(self) -> Data:
         components = self.components
         kernels = components.kernels
         width = max(len(kernel.domains) for kernel in kernels)
@@ -72,11 +91,7 @@ class ScalarProgram(Program):
                 prior[b, j], shared[b, j] = prior_row(value), name in kernel.shared
                 if isinstance(value, priors.Truncated | priors.HalfNormal | priors.HalfCauchy):
                     bounds[b, j] = value.support
-        data = row_data(self.rows, self.problem.observed.truncate)
-        data |= {
-            "family": [int(family_code(each)) for each in kernels],
-            "prior": prior,
-        }
+        data: Data = {"family": [int(family_code(each)) for each in kernels], "prior": prior}
         if shared.any():
             data["shared"] = shared
         if np.isfinite(bounds).any():
@@ -91,9 +106,9 @@ class ScalarProgram(Program):
         kernel, *others = self.components.kernels
         if others or not isinstance(kernel, Normal | LogNormal) or kernel.shared:
             return False
-        is_plain = not self.rows.extras and self.problem.observed.truncate is None
         return (
-            is_plain
+            not self.rows.without("resolution").extras
+            and self.problem.observed.truncate is None
             and isinstance(self.problem.weights, DirichletProcess)
             and self.components.conjugate
             and isinstance(kernel.mu, priors.Normal)
@@ -168,11 +183,13 @@ class ScalarProgram(Program):
         return parameters, {name: values[name] for name in {"precision_rate"} & values.keys()}
 
     def size_to_spread(self, states: Draws) -> float:
-        if "sigma" not in states.parameters:
-            return 1.0
-        held = states.weight * self.problem.observed.n_units > 0.5
-        ratio = np.abs(states.parameters["mu"] / states.parameters["sigma"])
-        return 1 + float(np.nanmax(ratio * held, initial=0))
+        own, held = states.parameters, states.weight * self.problem.observed.n_units > 0.5
+        ratios = [own[name] for name in own.keys() & {"shape", "a", "b"}]
+        if "sigma" in own:
+            ratios.append(np.abs(own["mu"] / own["sigma"]))
+        if self.components.discrete:
+            ratios.append(np.sqrt(np.abs(self.components.location(own))))
+        return 1 + float(np.nanmax(np.multiply(ratios, held), initial=0)) if ratios else 1.0
 
     def prefers_gibbs(self, doubt: float) -> bool:
         return not self.slots and self.k == 1
@@ -182,8 +199,9 @@ class ScalarProgram(Program):
         n_intervals = rows.is_interval.sum() + (self.problem.observed.truncate is not None)
         if all(isinstance(kernel, Normal | LogNormal) for kernel in self.components.kernels):
             n_intervals = n_intervals / 2  # erfc is quicker than the other families' tails
-        cells = len(rows) + 60.0 * n_intervals
+        cells = len(rows) * (1 + 3 * self.has_cells) + 60.0 * n_intervals
         seconds = allocation_seconds(rows, k) + 1.2e-7 * n_intervals * k
+        seconds += self.has_cells * (2e-8 * k + 1e-7) * len(rows)
         if not self.components.conjugate or n_intervals:
             n_learned = max(len(kernel.learned) for kernel in self.components.kernels)
             seconds += n_learned * (1e-5 * min(k, 5) + 6e-8 * cells)
@@ -196,5 +214,6 @@ class ScalarProgram(Program):
     def gradient_seconds(self) -> float:
         rows = self.rows
         is_general = rows.subject is not None or rows.unit_label is not None
-        cells = len(rows) * (10 if is_general else 1) + 300.0 * rows.is_interval.sum()
+        per_row = 60 if self.has_cells else 10 if is_general else 1
+        cells = len(rows) * per_row + 300.0 * rows.is_interval.sum()
         return 3e-6 + 7e-7 * self.k + 4e-9 * cells * self.k
