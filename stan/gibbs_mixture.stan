@@ -82,7 +82,7 @@ transformed data {
   int n_flags = size(which(is_interval)) > 0 ? N : 0;
   array[n_flags] int interval_flags = is_interval[1 : n_flags];
   
-  int imputes = n_flags > 0 && n_kernels == 1
+  int imputes = n_flags > 0 && uses(options, ROUNDED()) && n_kernels == 1
                 && (kernel[1] == NORMAL() || kernel[1] == LOGNORMAL());
   if (imputes && slot[1, 1] > 0) {
     // A slice step for the mean would leave the imputed values stale for sigma's step.
@@ -92,13 +92,8 @@ transformed data {
   for (flag in interval_flags) {
     imputes = imputes && (flag == 0 || flag == CELL());
   }
-  matrix[N, 2] cells = append_col(stats[1,  : , 3], zeros_vector(N));
-  for (i in 1 : N * imputes) {
-    if (is_interval[i]) {
-      vector[2] ends = kernel[1] == LOGNORMAL() ? log([y[i], y_upper[i]]') : [y[i], y_upper[i]]';
-      cells[i] = [mean(ends) - centre[1], (ends[2] - ends[1]) / 2];
-    }
-  }
+  matrix[N, 2] cells = append_col(stats[1,  : , 3],
+                                  imputes ? intervals[1,  : , 5] : zeros_vector(N));
   
   array[n_free] int slot_column;
   array[n_free] int slot_owner = rep_array(0, n_free);

@@ -91,7 +91,7 @@ class MultivariateComponents(TableComponents):
     @property
     def guard(self) -> np.ndarray:
         """The width over which Stan averages the log density, so that no variance reaches 0."""
-        return np.sqrt(12 * self.rounding) / 10
+        return np.sqrt(12 * self.rounding) / 30
 
     def code(self, table: pd.DataFrame, codings: dict[str, Any], is_new: bool) -> np.ndarray:
         each = [columns.numbers(table[name], f"column {name!r}", missing=True) for name in table]
