@@ -1,5 +1,9 @@
 import os
+import signal
+import subprocess
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -68,6 +72,7 @@ def test_a_killed_worker_loses_no_other_result(local):
 
 def test_a_worker_runs_one_chain_at_a_time_and_warnings_are_gathered(monkeypatch):
     allowed, running = [], methods.running
+    cores = backend.usable_cores()
 
     def spy(jobs, limit, *rest):
         allowed.append((limit, threading.current_thread() is threading.main_thread()))
@@ -79,9 +84,68 @@ def test_a_worker_runs_one_chain_at_a_time_and_warnings_are_gathered(monkeypatch
     assert len(fits) == 4
     assert [str(each.message)[:11] for each in caught] == ["4 of 4 fits"]
     assert set(allowed) == {(1, False)}
-    assert backend.usable_cores() == len(os.sched_getaffinity(0))
+    assert backend.usable_cores() == cores
 
 
 def test_groups_of_a_table_keep_their_keys(local):
     table = pd.DataFrame(DATA).melt()
     assert_same(mx.fit_many(MODEL, table.groupby("variable")["value"], **QUIET), local)
+
+
+ENDLESS = """
+import signal, sys, time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+import pymix_stan as mx
+from pymix_stan import backend
+
+class Endless:
+    def fit(self, marker, **options):
+        if sys.argv[2] == "in Python":
+            Path(marker).touch()
+            time.sleep(10**6)
+        # Like a chain, this child ends on SIGINT, and otherwise only when it is killed.
+        command = ["sh", "-c", 'touch "$0"; exec sleep 1000', marker]
+        backend.processes.run(backend.processes.Job(command))
+
+# A background shell starts its commands with SIGINT ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+executor = ThreadPoolExecutor(2) if sys.argv[2] == "in threads" else None
+mx.fit_many(Endless(), [f"{sys.argv[1]}/{i}" for i in range(200)], executor, progress=False)
+"""
+
+
+@pytest.mark.parametrize(
+    ("send", "where"),
+    [
+        (os.kill, "in chains"),
+        (os.killpg, "in chains"),
+        (os.kill, "in Python"),
+        (os.kill, "in threads"),
+    ],
+)
+def test_an_interrupt_stops_every_worker_and_chain(send, where, tmp_path):
+    command = [sys.executable, "-c", ENDLESS, tmp_path, where]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as python:
+        try:
+            while python.poll() is None and not list(tmp_path.iterdir()):
+                time.sleep(0.02)
+            send(python.pid, signal.SIGINT)
+            errors = python.communicate(timeout=30)[1]
+        finally:
+            with pytest.raises(ProcessLookupError):  # all were in Python's process group
+                os.killpg(python.pid, signal.SIGKILL)
+    assert errors.count("Traceback") == 1 and errors.endswith("KeyboardInterrupt\n")
+
+
+class ProcessId:
+    def fit(self, data, **options):
+        time.sleep(0.1)
+        raise LookupError(os.getpid())
+
+
+def test_workers_are_as_few_as_memory_requires(monkeypatch):
+    monkeypatch.setattr(backend.resources, "_usable_memory", lambda: 600_000_000)
+    with pytest.warns(UserWarning, match="4 of 4"):
+        failures = mx.fit_many(ProcessId(), range(4), progress=False)
+    assert len({failure.error.args for failure in failures}) == 1

@@ -15,7 +15,8 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
-from pymix_stan.backend.processes import Job, Outcome, run, running, usable_cores
+from pymix_stan.backend.processes import Job, Outcome, run, running
+from pymix_stan.backend.resources import at_once
 from pymix_stan.backend.sources import Program, all_programs, flatten, source_file
 from pymix_stan.backend.toolchain import (
     Toolchain,
@@ -161,7 +162,8 @@ def _build(sources: dict[Path, Path], main: Path, toolchain: Toolchain) -> None:
         jobs = [make(target, "main.o" if target == main else "model.o") for target in order]
         layout = "Compiled {n} of {total} [{elapsed}]"
         bar = stack.enter_context(progress_bar(total=len(programs), bar_format=layout))
-        outcomes = stack.enter_context(running(jobs, _compilers(), lambda chunk: bar.update(0)))
+        compilers = at_once(_BYTES_PER_COMPILER)
+        outcomes = stack.enter_context(running(jobs, compilers, lambda chunk: bar.update(0)))
         compiled: list[Path] = []  # waiting for main.o, to be linked
         for outcome in outcomes:
             _check(outcome, toolchain)
@@ -216,12 +218,6 @@ def _make_job(toolchain: Toolchain, goal: Path, main: Path, flags: Sequence[str]
     if goal != main:
         command.append(f"--old-file={main}")  # other builds may be reading it
     return Job([*command, str(goal)], environment=environment, has_children=True)
-
-
-def _compilers() -> int:
-    """Choose how many compilers to run at once."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(1, min(usable_cores(), memory // _BYTES_PER_COMPILER))
 
 
 def _check(outcome: Outcome, toolchain: Toolchain) -> None:

@@ -26,13 +26,15 @@ from pymix_stan.backend.files import (
     without_empty,
     write_json,
 )
-from pymix_stan.backend.processes import Job, Outcome, run, running, usable_cores
+from pymix_stan.backend.processes import Job, Outcome, run, running
+from pymix_stan.backend.resources import at_once
 from pymix_stan.backend.sources import Program
 from pymix_stan.backend.toolchain import DISK_FULL
 
 Variables = Mapping[str, Any]
 
 _ALL_DIGITS = 17
+_BYTES_PER_CHAIN = 250_000_000
 # cmdstanpy asks for these files, which nothing here reads.
 _UNWANTED = ("save_cmdstan_config=1", "save_metric=1")
 
@@ -249,7 +251,7 @@ def _sample(
         space.job(arguments.compose_command(chain, str(output)), output)
         for chain, output in enumerate(outputs)
     ]
-    with running(jobs, usable_cores()) as outcomes:
+    with running(jobs, at_once(_BYTES_PER_CHAIN)) as outcomes:
         for finished, outcome in enumerate(outcomes, start=1):
             chain = outcome.index
             _check_outcome(outcome, jobs[chain], f"Chain {chain + 1}")

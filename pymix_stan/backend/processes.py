@@ -16,7 +16,7 @@ Watch = Callable[[bytes], object]
 
 _TICK_SECONDS = 1.0
 _MESSAGE_LINES = 30
-_IS_WORKER = ContextVar("is_worker", default=False)
+_STOP: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
 _WATCH: ContextVar[Watch] = ContextVar("watch", default=lambda chunk: None)
 
 
@@ -50,13 +50,13 @@ class Outcome:
 
 
 @contextmanager
-def one_core() -> Iterator[None]:
-    """Run one child at a time from this thread, as other workers have the other cores."""
-    token = _IS_WORKER.set(True)
+def stopped_by(stop: threading.Event | None) -> Iterator[None]:
+    """Interrupt this thread's wait on its children once `stop` is set, as Ctrl-C cannot."""
+    token = _STOP.set(stop)
     try:
         yield
     finally:
-        _IS_WORKER.reset(token)
+        _STOP.reset(token)
 
 
 @contextmanager
@@ -67,15 +67,6 @@ def ticking(tick: Callable[[], object]) -> Iterator[None]:
         yield
     finally:
         _WATCH.reset(token)
-
-
-def usable_cores() -> int:
-    """Count the cores on which this process may run."""
-    if _IS_WORKER.get():
-        return 1
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 @contextmanager
@@ -113,6 +104,8 @@ def _outcomes(jobs: Sequence[Job], at_once: int, watch: Watch) -> Generator[Outc
     try:
         fill()
         while active:
+            if (stop := _STOP.get()) and stop.is_set():
+                raise KeyboardInterrupt
             ready = selector.select(_TICK_SECONDS)
             ended = []
             for key, _ in ready:

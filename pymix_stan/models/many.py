@@ -2,12 +2,17 @@
 
 import hashlib
 import multiprocessing
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
+from collections.abc import Callable, Generator, Hashable, Iterable, Mapping
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
@@ -20,6 +25,10 @@ from pymix_stan.models.mixture import SILENT
 from pymix_stan.models.settings import checked_seed
 
 _NAMES_SHOWN = 5
+_BYTES_PER_WORKER = 500_000_000
+"""Python and one chain."""
+_STOPPED = threading.Event()
+"""Set only within a local worker."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,7 @@ class FitFailure:
 
 
 Tasks = dict[Hashable, tuple[Any, ...]]
-Results = Iterator[tuple[Hashable, Fit | FitFailure]]
+Results = Generator[tuple[Hashable, Fit | FitFailure], None, None]
 
 
 def fit_many(
@@ -54,7 +63,9 @@ def fit_many(
         A DataFrame gives a data set for each column.
     executor : concurrent.futures.Executor, optional
         Such as a Dask client's ``get_executor()``. By default there is a local process for each
-        core. Each fit runs its chains one after another, so it keeps one core busy.
+        core, as memory allows. Each fit runs its chains one after another, so it keeps one core
+        busy. Ctrl-C stops the default's fits and a thread pool's; other executors finish those
+        that they have begun.
     seed : int, optional
         Each fit's seed follows from this and its data set's key or position, and so does not
         depend on scheduling or on the other data sets.
@@ -86,17 +97,20 @@ def fit_many(
         raise ValueError("datasets has more than one data set of one name. Rename them.")
     seed = checked_seed(seed)
     tasks = {key: (model, data, _seed_for(seed, key), options) for key, data in pairs}
-    with tqdm(desc="Fitting", total=len(tasks), disable=not progress) as bar:
-        for key, result in _on_local_processes(tasks) if executor is None else _on(executor, tasks):
+    arriving = _on_local_processes(tasks) if executor is None else _on_given(executor, tasks)
+    with tqdm(desc="Fitting", total=len(tasks), disable=not progress) as bar, closing(arriving):
+        for key, result in arriving:
             results[key] = result
             bar.update()
     _warn(results)
     return results if is_keyed else list(results.values())
 
 
-def _on(executor: Executor, tasks: Tasks) -> Results:
-    keys = {executor.submit(_fit_one, *task): key for key, task in tasks.items()}
+def _on(executor: Executor, fit: Callable[..., Fit], tasks: Tasks) -> Results:
+    keys = {}
     try:
+        for key, task in tasks.items():
+            keys[executor.submit(fit, *task)] = key
         for future in as_completed(keys):
             error = future.exception()
             yield keys[future], FitFailure(error) if error else future.result()
@@ -107,17 +121,33 @@ def _on(executor: Executor, tasks: Tasks) -> Results:
                 future.cancel()
 
 
+def _on_given(executor: Executor, tasks: Tasks) -> Results:
+    stop = threading.Event()
+    shared = stop if isinstance(executor, ThreadPoolExecutor) else None
+    try:
+        yield from _on(executor, partial(_fit_one, stop=shared), tasks)
+    finally:
+        stop.set()
+
+
 def _on_local_processes(tasks: Tasks) -> Results:
     # Forked workers need no `if __name__ == "__main__"` in the user's script.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    workers = backend.usable_cores()
+    workers = backend.at_once(_BYTES_PER_WORKER)
     lost = set()
-    with ProcessPoolExecutor(max(1, min(workers, len(tasks))), context) as pool:
-        for key, result in _on(pool, tasks):
-            if len(tasks) > 1 and isinstance(getattr(result, "error", None), BrokenProcessPool):
-                lost.add(key)
-            else:
-                yield key, result
+    # A pipe, because setting an Event waits for every listener, even one that has been killed.
+    heard, stop = context.Pipe(duplex=False)
+    pool = ProcessPoolExecutor(max(1, min(workers, len(tasks))), context, _listen, (heard,))
+    with heard, stop:
+        try:
+            for key, result in _on(pool, _fit_until_stopped, tasks):
+                if len(tasks) > 1 and isinstance(getattr(result, "error", None), BrokenProcessPool):
+                    lost.add(key)
+                else:
+                    yield key, result
+        finally:
+            stop.send_bytes(b"")
+            pool.shutdown(cancel_futures=True)
     # A killed worker breaks the whole pool. It held one of the first tasks lost, so those are run
     # again apart from the others.
     again = [key for key in tasks if key in lost]
@@ -126,17 +156,53 @@ def _on_local_processes(tasks: Tasks) -> Results:
             yield from _on_local_processes({key: tasks[key] for key in keys})
 
 
+def _listen(heard: Connection) -> None:
+    """Have this worker interrupted when its parent says so, and not by the terminal's Ctrl-C."""
+
+    def interrupt_when_told() -> None:
+        heard.poll(None)
+        _STOPPED.set()
+        signal.pthread_kill(main, signal.SIGINT)
+
+    main = threading.get_ident()
+    _disregard_interrupts()
+    threading.Thread(target=interrupt_when_told, daemon=True).start()
+
+
+def _disregard_interrupts() -> None:
+    signal.signal(signal.SIGINT, lambda *_: None)  # the chains would inherit SIG_IGN
+
+
+def _fit_until_stopped(*task: Any) -> Fit:
+    """Between fits, an interrupt would kill the worker, and the pool would then kill the others
+    before they had stopped their chains."""
+
+    def check(*_: Any) -> None:
+        if _STOPPED.is_set():
+            _disregard_interrupts()  # a second would cut the clearing up short
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, check)
+    try:
+        check()
+        return _fit_one(*task)
+    finally:
+        _disregard_interrupts()
+
+
 def _seed_for(seed: int, key: Hashable) -> int:
     parts = key if isinstance(key, tuple) else (key,)
     digest = hashlib.sha256("\0".join(map(str, parts)).encode()).digest()
     return int(np.random.default_rng([seed, *digest[:8]]).integers(2**31))
 
 
-def _fit_one(model: Any, data: Any, seed: int, options: dict[str, Any]) -> Fit:
+def _fit_one(
+    model: Any, data: Any, seed: int, options: dict[str, Any], stop: threading.Event | None = None
+) -> Fit:
     # Warning filters are shared by threads, so the fit is told not to warn by a context variable.
     token = SILENT.set(True)
     try:
-        with backend.one_core():
+        with backend.one_core(), backend.stopped_by(stop):
             return model.fit(data, seed=seed, progress=False, **options)
     finally:
         SILENT.reset(token)
