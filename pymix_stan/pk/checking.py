@@ -22,6 +22,10 @@ _REPLICATES = 400
 _MOST_BINS = 12
 _FEWEST_IN_BIN = 10
 
+_MARGIN = 1.5
+_NEGLIGIBLE = 0.05
+"""Of a concentration. With enough samples, any model misses by more than chance allows."""
+
 _LOO_DRAWS = 1000
 _NODES = 256
 _FEWEST_EFFECTIVE_NODES = 10
@@ -56,10 +60,11 @@ def percentiles(
 ) -> tuple[pd.MultiIndex, np.ndarray, np.ndarray]:
     """Percentiles in bins of time: their labels, the study's, and (replicate, label)."""
     time = study.schedule.time
-    simulated = replicate(posterior.draws.thinned(_REPLICATES), study, error, rng)
+    blocks = posterior.draws.thinned(_REPLICATES).blocks(study.schedule.n_pairs)
+    simulated = [replicate(draws, study, error, rng) for _, draws in blocks]
     # Below a limit only the limit is known, so every study is read as if it had the highest.
     floor = study.y[study.censored].max(initial=-np.inf)
-    values = np.maximum(np.vstack([study.y, simulated]), floor)
+    values = np.maximum(np.vstack([study.y, *simulated]), floor)
     n_bins = np.clip(len(time) // _FEWEST_IN_BIN, 1, _MOST_BINS)
     ends = np.quantile(time, np.arange(1, n_bins + 1) / n_bins, method="inverted_cdf")
     bins = [np.searchsorted(ends, time) == b for b in np.unique(np.searchsorted(ends, time))]
@@ -67,6 +72,26 @@ def percentiles(
     middles = [np.median(time[held]) for held in bins]
     index = pd.MultiIndex.from_product([middles, _PERCENTILES], names=["TIME", "percentile"])
     return index, found[0], found[1:]
+
+
+def predictive_notes(posterior: Posterior, study: Study, error: str) -> list[str]:
+    """A note if some percentile of the samples lies far outside its band."""
+    index, observed, simulated = percentiles(posterior, study, error, np.random.default_rng(0))
+    lower, middle, upper = np.quantile(simulated, [0.025, 0.5, 0.975], axis=0)
+    gaps = np.vstack([observed, simulated]) - middle
+    reach = np.where(gaps > 0, upper - middle, middle - lower) + _NEGLIGIBLE * np.abs(middle)
+    distance = np.abs(gaps) / np.maximum(reach, np.finfo(float).tiny)
+    # Some percentile is the worst in any study, so ours is judged by the simulated studies' worst.
+    if distance[0].max() <= max(np.quantile(distance[1:].max(axis=1), 0.99), _MARGIN):
+        return []
+    worst = distance[0].argmax()
+    time, percentile = index[worst]
+    return [
+        f"The predictive check fails: near TIME {time:.4g} the samples' {percentile}th percentile "
+        f"is {observed[worst]:.3g}, and the model expects {lower[worst]:.3g} to "
+        f"{upper[worst]:.3g}. See plot('predictive'). Check the doses, route= and error=; the "
+        "drug may also need a lag or a second compartment, which this model lacks."
+    ]
 
 
 @dataclass(frozen=True, eq=False)

@@ -61,7 +61,9 @@ class Estimates:
 
 def pooled(study: Study, flip_flop: bool) -> np.ndarray:
     """The one curve, on a grid of rates, that best fits the square roots of all the samples."""
-    slow = np.linspace(-6, 2, 25) - np.log(np.median(study.schedule.since_dose))
+    # A sample taken straight after a bolus says nothing of the time scale.
+    since = study.schedule.since_dose
+    slow = np.linspace(-6, 2, 25) - np.log(np.median(since[since > 1e-6 * since.max()]))
     grid, preference = np.column_stack([np.zeros(len(slow)), slow]), np.ones(len(slow))
     if study.schedule.route == "oral":
         gap = np.repeat([0.5, 1.25, 2, 3, 4.5], len(slow))

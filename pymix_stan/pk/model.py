@@ -17,7 +17,7 @@ from pymix_stan.models.programs.codes import prior_row
 from pymix_stan.models.samplers import Sampler
 from pymix_stan.models.sampling import preparing, sample
 from pymix_stan.models.settings import BUDGET, Settings
-from pymix_stan.pk import events, individual, population
+from pymix_stan.pk import checking, events, individual, population
 from pymix_stan.pk.fit import PKFit
 from pymix_stan.pk.program import PKProgram, sigma_names
 from pymix_stan.pk.sampler import begin
@@ -132,8 +132,9 @@ class PopulationPK(Specification):
         Parameters
         ----------
         table : DataFrame
-            The events: ``ID``, ``TIME``, ``DV`` and ``AMT``, and any of ``RATE``, ``EVID``,
-            ``MDV``, ``ADDL``, ``II``, ``BLQ`` or ``CENS``, and ``LLOQ``.
+            The events: ``ID``, ``TIME``, ``DV`` and ``AMT``, and any of ``RATE`` or ``DUR``,
+            ``EVID``, ``MDV``, ``ADDL``, ``II``, ``BLQ`` or ``CENS``, ``LLOQ`` and ``C``. As in
+            NONMEM, rows at the same time happen in the order listed.
         covariates : str or list of str
             Continuous columns, constant within a subject, that join its parameters in the mixture.
         lloq : float, optional
@@ -148,6 +149,8 @@ class PopulationPK(Specification):
         posterior, permutations, verdict, record = sample(started, settings, stopwatch)
         verdict = _adapted(verdict, study)
         posterior = population.with_subjects(posterior, study)
+        misfit = checking.predictive_notes(posterior, study, self.error)
+        verdict = replace(verdict, notes=verdict.notes + misfit)
         fit = PKFit(model, posterior, permutations, verdict, record, study)
         warned(fit)
         return fit

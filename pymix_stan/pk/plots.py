@@ -83,6 +83,7 @@ def curves(fit: "PKFit", ax: Axes) -> None:
     for i in shown:
         given, end = doses.subject == i, schedule.time[schedule.subject == i].max()
         corners = np.append(doses.time[given], (doses.time + doses.duration)[given])
+        corners = np.append(corners, np.nextafter(corners, np.inf))  # the top of a bolus's jump
         time = np.union1d(np.linspace(corners[0], end, 150), corners[corners < end])
         level = schedule.of_one(i, time).concentration(theta[:, [i]]).mean(axis=0)
         ax.plot(time, level, color=colours[i], linewidth=0.7, alpha=0.6)

@@ -96,7 +96,29 @@ def test_the_predictive_check_passes_the_right_model_and_not_a_wrong_one(fit):
         return np.sum((check["observed"] < check["lower"]) | (check["observed"] > check["upper"]))
 
     assert misses(fit) == 0
+    assert not any("predictive check" in note for note in fit.diagnostics.notes)
     assert misses(fitted(1, TABLE.drop(columns="RATE"), "bolus")) >= 2
+
+
+def test_a_plainly_failed_predictive_check_is_noted():
+    rng, time = np.random.default_rng(1), np.array([0.1, 0.5, 2, 6, 12, 24])
+    y = (20 * np.exp(-2 * time) + 2 * np.exp(-0.1 * time)) * rng.lognormal(0, 0.1, (30, len(time)))
+    table = event_table("bolus", time, y * rng.lognormal(0, 0.15, (30, 1)))
+    notes = fitted(1, table, "bolus", "lognormal").diagnostics.notes
+    assert sum("predictive check fails" in note for note in notes) == 1
+
+
+@pytest.mark.parametrize("sampler", ["gibbs", "nuts"])
+def test_stan_tells_a_peak_from_a_trough_at_the_same_time(sampler):
+    rng, time = np.random.default_rng(1), np.array([0, 3, 3])
+    theta = rng.normal([VOLUME, SLOW], 0.15, (20, 2))
+    y = concentration("bolus", theta, time) + [0, 0, 1] * concentration("bolus", theta, 0 * time)
+    y *= rng.lognormal(0, 0.1, y.shape)
+    table = pd.DataFrame({"ID": np.repeat(range(20), 5), "TIME": [0, 0, 3, 3, 3] * 20})
+    table["AMT"] = [100, 0, 0, 100, 0] * 20
+    table.loc[table["AMT"] == 0, "DV"] = y.ravel()
+    truth = {"mu[0, log_volume]": VOLUME, "mu[0, log_elimination]": SLOW, "sigma": 0.1}
+    assert_recovers(fitted(1, table, "bolus", "lognormal", sampler=sampler), truth)
 
 
 def test_a_saved_fit_gives_the_same_results(fit, tmp_path):
