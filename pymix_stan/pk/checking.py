@@ -22,7 +22,8 @@ _REPLICATES = 400
 _MOST_BINS = 12
 _FEWEST_IN_BIN = 10
 
-_MARGIN = 1.5
+_LEAST_EXCESS = 0.5
+"""Of a band's half width, summed over the percentiles."""
 _NEGLIGIBLE = 0.05
 """Of a concentration. With enough samples, any model misses by more than chance allows."""
 
@@ -75,14 +76,15 @@ def percentiles(
 
 
 def predictive_notes(posterior: Posterior, study: Study, error: str) -> list[str]:
-    """A note if some percentile of the samples lies far outside its band."""
+    """A note if the samples' percentiles lie far outside their bands."""
     index, observed, simulated = percentiles(posterior, study, error, np.random.default_rng(0))
     lower, middle, upper = np.quantile(simulated, [0.025, 0.5, 0.975], axis=0)
     gaps = np.vstack([observed, simulated]) - middle
     reach = np.where(gaps > 0, upper - middle, middle - lower) + _NEGLIGIBLE * np.abs(middle)
     distance = np.abs(gaps) / np.maximum(reach, np.finfo(float).tiny)
-    # Some percentile is the worst in any study, so ours is judged by the simulated studies' worst.
-    if distance[0].max() <= max(np.quantile(distance[1:].max(axis=1), 0.99), _MARGIN):
+    # Any study strays from some bands, so ours is judged by how far the simulated ones do.
+    excess = np.maximum(distance - 1, 0).sum(axis=1)
+    if excess[0] <= max(np.quantile(excess[1:], 0.99), _LEAST_EXCESS):
         return []
     worst = distance[0].argmax()
     time, percentile = index[worst]

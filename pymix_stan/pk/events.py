@@ -175,7 +175,7 @@ def _concentrations(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's DV, or its limit, and whether it is below that limit."""
     cells = events.cells("DV")
-    text = cells.astype(str).str.strip()
+    text = cells.astype(str).str.strip().where(cells.notna(), "")  # pandas 2 writes "<NA>"
     marked = text.str.contains(_BELOW_LIMIT, na=False).to_numpy(bool)
     y = events.numbers("DV", cells.mask(marked))
     written = pd.to_numeric(text.str.lstrip("< "), errors="coerce").to_numpy(float, na_value=np.nan)

@@ -83,7 +83,7 @@ def arranged(
     doses = doses.assign(time=_snapped(doses, samples))
     if not jumps:
         return doses["time"].to_numpy(), samples["time"].to_numpy(), []
-    place = doses["row"].where(doses["interval"] == 0, np.inf)
+    place = doses["row"].where(doses["interval"] == 0, len(events.table))
     # A sample on a dose's own row was taken just before it.
     both = pd.concat(
         [
@@ -93,7 +93,7 @@ def arranged(
         ignore_index=True,
     ).sort_values("place", kind="stable")
     n_before = both.groupby(["subject", "time"])["is_dose"].cumsum() - both["is_dose"]
-    listed = both[np.isfinite(both["place"])]
+    listed = both[both["place"] < len(events.table)]
     disordered = both["subject"].isin(listed["subject"][_goes_back(listed)])
     follows = (n_before > 0) & (both["is_dose"] == 0)
     peaks = follows & both["is_measured"].eq(True)
