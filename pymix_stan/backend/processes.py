@@ -97,7 +97,7 @@ def _outcomes(jobs: Sequence[Job], at_once: int, watch: Watch) -> Generator[Outc
     def fill() -> None:
         while waiting and len(active) < at_once:
             index = waiting.popleft()
-            with _interrupt_held():
+            with interrupt_held():
                 active[index] = _start(jobs[index])
             selector.register(active[index].stderr, selectors.EVENT_READ, index)  # type: ignore[arg-type]
 
@@ -136,7 +136,7 @@ def _outcomes(jobs: Sequence[Job], at_once: int, watch: Watch) -> Generator[Outc
 
 
 @contextmanager
-def _interrupt_held() -> Iterator[None]:
+def interrupt_held() -> Iterator[None]:
     """Put off Ctrl-C, which would otherwise lose a child that has started and is not yet listed."""
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):

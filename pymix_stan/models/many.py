@@ -7,12 +7,13 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Generator, Hashable, Iterable, Mapping
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -107,11 +108,17 @@ def fit_many(
 
 
 def _on(executor: Executor, fit: Callable[..., Fit], tasks: Tasks) -> Results:
+    # An interrupt inside submit() or as_completed() can lose a worker or leave a lock held.
     keys = {}
+    finished: SimpleQueue[Future[Fit]] = SimpleQueue()
     try:
         for key, task in tasks.items():
-            keys[executor.submit(fit, *task)] = key
-        for future in as_completed(keys):
+            with backend.interrupt_held():
+                future = executor.submit(fit, *task)
+                keys[future] = key
+                future.add_done_callback(finished.put)
+        for _ in tasks:
+            future = finished.get()
             error = future.exception()
             yield keys[future], FitFailure(error) if error else future.result()
     finally:
