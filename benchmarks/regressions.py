@@ -13,6 +13,7 @@ import argparse
 import sys
 import warnings
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from itertools import cycle, islice
 
 import formulaic
@@ -91,10 +92,13 @@ def maximum_likelihood(family: str, y: np.ndarray, x: np.ndarray):
     elif family == "student_t":
         line = sm.RLM(y, q).fit()
         scale = line.scale or y.std()
-        model = TLinearModel((y - line.fittedvalues) / scale, q)
-        result = model.fit(np.r_[np.zeros(q.shape[1]), 4, 1], method="bfgs", maxiter=500, disp=0)
-        coef, cov = result.params[:-2], result.cov_params()[:-2, :-2]
-        return back @ (line.params + scale * coef), scale * np.sqrt(np.diag(back @ cov @ back.T))
+        start = np.r_[np.zeros(q.shape[1]), 4, 1]
+        with redirect_stdout(None):
+            model = TLinearModel((y - line.fittedvalues) / scale, q)
+            *coef, nu, sigma = model.fit(start, maxiter=500, method="bfgs", disp=0).params
+        # The expected information, as the observed one is singular for normal errors.
+        spread = scale * abs(sigma) * np.sqrt((nu + 3) / (nu + 1) / len(x))
+        return back @ (line.params + scale * np.array(coef)), spread * np.linalg.norm(back, axis=1)
     else:
         law = sm.families.Binomial() if family == "binomial" else sm.families.Poisson()
         result = sm.GLM(y, q, law).fit()

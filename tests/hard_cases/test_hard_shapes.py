@@ -58,18 +58,18 @@ def test_ties_at_sites_get_no_spikes(fit, rng):
 def test_rounded_positive_values_have_no_spikes(fit, rng):
     law = stats.lognorm(0.6, scale=4)
     result = fit("log_normal", DP, law.rvs(200, rng).round().clip(1))
-    assert "fitted as an interval" in result.diagnostics.notes[0]
+    assert result.sampling.resolution == {"y": [1, 1]}
     x = np.arange(2, 6.1, 0.5)
     np.testing.assert_allclose(result.density(x)["mean"], law.pdf(x), rtol=0.35)
 
 
 @pytest.mark.parametrize("given", [{}, {"subject": np.arange(1000)}], ids=["rows", "subjects"])
 @pytest.mark.filterwarnings("ignore::pymix_stan.ConvergenceWarning")
-def test_finely_rounded_positive_values_are_spread_and_keep_their_rows(fit, rng, given):
+def test_finely_rounded_positive_values_have_no_spikes_and_keep_their_rows(fit, rng, given):
     law = stats.lognorm(1, scale=15)
     y = law.rvs(1000, rng).round().clip(1)
     result = fit("log_normal", DP, y, draws=150, may_fail=True, **given)
-    assert "spread evenly" in result.diagnostics.notes[0]
+    assert result.sampling.resolution["y"][0] == 1
     np.testing.assert_array_equal(result.idata.observed_data["y"], y)
     x = np.arange(3, 12.1, 0.5)
     np.testing.assert_allclose(result.density(x)["mean"], law.pdf(x), rtol=0.25)
