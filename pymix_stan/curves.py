@@ -12,7 +12,7 @@ from pymix_stan.design import with_weight_covariates
 from pymix_stan.draws import log_terms, log_weights, normalise
 from pymix_stan.kernels import MultivariateComponents, RegressionComponents
 from pymix_stan.kernels.multivariate import gaussian
-from pymix_stan.observations import Observations, by_name
+from pymix_stan.observations import Observations, by_name, named_again, refuse_unused
 from pymix_stan.posterior import Posterior
 from pymix_stan.rows import Rows
 
@@ -33,6 +33,8 @@ def regression(posterior: Posterior, data: Any, given: dict[str, Any], prob: flo
             "predict() is for Regression kernels. Use conditional() after a multivariate normal "
             "fit, and density() or membership() otherwise."
         )
+    refuse_unused(given, "predict()", *(x for x in given if x not in ("trials", "exposure")))
+    given = named_again(data, given | {"subject": None}, problem.observed)
     points = components.covariates(*by_name(data, given), problem.observed)
     points = with_weight_covariates(points, data, problem.observed.codings.get("z"))
 
@@ -99,7 +101,11 @@ def _some_columns(posterior: Posterior, data: Any, target: Any = None) -> tuple[
         ]:
             raise ValueError(f"data has a column {name!r}, where the fit has {twins[0]!r}.")
     full = table.reindex(columns=table.columns.union(names, sort=False))
-    return predict.new_rows(posterior, full, {}), 0 if target is None else names.get_loc(target)
+    # Results are by row, and a group that is left out is summed out like any other column.
+    given: dict[str, Any] = {"subject": None}
+    if problem.observed.named.get("groups") not in table:
+        given["groups"] = None
+    return predict.new_rows(posterior, full, given), 0 if target is None else names.get_loc(target)
 
 
 def _without(rows: Rows, column: int) -> Rows:

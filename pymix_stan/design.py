@@ -1,6 +1,6 @@
-"""Formulas, and the design matrices that they give for training rows and new rows alike."""
+"""The design matrices that formulas give, for training rows and new rows alike."""
 
-import re
+import math
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,78 +9,91 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymix_stan import columns, frames, levels
+from pymix_stan import columns, formulas, frames, levels, limits
+from pymix_stan.formulas import State
 from pymix_stan.observations import Observations
 
-
-def parse(formula: Any, *, response: bool) -> tuple[Any, Any]:
-    """The left and right side of a formula, which has a left side exactly when `response`."""
-    import formulaic
-
-    example = "'y ~ x'" if response else "'~ z'"
-    if not isinstance(formula, str):
-        raise TypeError(f"formula must be text such as {example}, not {formula!r}.")
-    if re.search(r"(^|[~+])\s*\.\s*($|[+-])", formula):
-        raise ValueError(f"The formula {formula!r} has a '.'. Name each of the columns instead.")
-    try:
-        parsed = formulaic.Formula(formula)
-    except (formulaic.errors.FormulaicError, SyntaxError) as error:
-        reason = str(error).splitlines()[0]
-        raise ValueError(f"The formula {formula!r} cannot be read: {reason}") from error
-    left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
-    is_plain = all(isinstance(side, formulaic.SimpleFormula) for side in (left or right, right))
-    if (left is not None) != response or not is_plain or (left and len(left) != 1):
-        raise ValueError(f"The formula must look like {example}, not {formula!r}.")
-    return left, right
+MOST_TERMS = 2000
+"""The work of a fit grows with the cube of their number."""
 
 
-def variables(side: Any, table: pd.DataFrame) -> list[str]:
-    """The columns that one side of a formula reads."""
-    from formulaic.transforms import TRANSFORMS
-    from formulaic.utils.variables import get_required_variables
-
-    names = set()
-    for factor in (factor for term in side for factor in term.factors):
-        if factor.eval_method.value == "lookup":
-            names.add(factor.expr)
-        elif factor.eval_method.value == "python":
-            names |= {str(name).partition(".")[0] for name in get_required_variables(factor.expr)}
-    needed = sorted(name for name in names if name in table or name not in TRANSFORMS)
-    frames.require(table, needed)
-    return needed
+def parse(formula: Any, *, response: bool) -> None:
+    """Refuse a model's formula if it cannot be used, unless the model is a saved fit's."""
+    if not isinstance(formula, formulas.Saved):
+        formulas.read(formula, response=response)
 
 
 def _plain(column: pd.Series, name: str) -> pd.Index:
-    """A column as floats, or as categories if it is declared so or is mostly words."""
-    is_text = pd.api.types.infer_dtype(column) == "string"
-    is_words = is_text and pd.to_numeric(column, errors="coerce").isna().mean() > 0.5
-    if not is_words and not isinstance(column.dtype, pd.CategoricalDtype):
+    """A column as floats, or as categories if it is declared so, or is text that is no amount."""
+    is_factor = isinstance(column.dtype, pd.CategoricalDtype)
+    if not is_factor and not pd.api.types.is_numeric_dtype(column):
+        text = column.dropna().astype(object)
+        is_factor = pd.api.types.infer_dtype(text) == "string" and (
+            text.str.isdigit().all() or pd.to_numeric(text, errors="coerce").isna().mean() > 0.5
+        )
+    if not is_factor:
         return pd.Index(columns.numbers(column, name))
     known = levels.levels(column, name)
     codes = levels.codes(column, known, name, missing=False)
     return pd.CategoricalIndex(pd.Categorical.from_codes(codes, known))
 
 
+def _training(table: pd.DataFrame, names: set[str]) -> dict[str, pd.Index]:
+    frames.require(table, sorted(names))
+    return {name: _plain(table[name], name) for name in sorted(names)}
+
+
+def _table(training: dict[str, pd.Index], n_rows: int) -> pd.DataFrame:
+    return pd.DataFrame({name: x.array for name, x in training.items()}, pd.RangeIndex(n_rows))
+
+
+def _like(training: dict[str, pd.Index], table: pd.DataFrame) -> pd.DataFrame:
+    """The columns of new rows, with the types and levels that they had in training."""
+    frames.require(table, list(training))
+    given = {}
+    for name, known in training.items():
+        if isinstance(known, pd.CategoricalIndex):
+            codes = levels.codes(table[name], known.categories, name, missing=False)
+            given[name] = pd.Categorical.from_codes(codes, dtype=known.dtype)
+        else:
+            given[name] = columns.numbers(table[name], name)
+    return pd.DataFrame(given, pd.RangeIndex(len(table)))
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The right side of a formula, with the training columns that fix its levels and knots.
+    """A formula, with the training columns that fix its levels, centres and knots.
 
     Those are kept, and not the library's own record of them, so that a fit saves as plain data.
+
+    Attributes
+    ----------
+    training : dict of Index
+        The columns that the right side reads.
+    outcomes : dict of Index, or None
+        The same for a left side that is more than a column's name; None if there is no left side.
+    values : ndarray
+        The design of the training rows, with a column for each of `terms`.
     """
 
     formula: str
-    has_response: bool
     training: dict[str, pd.Index]
-    n_rows: int
+    outcomes: dict[str, pd.Index] | None
+    terms: list[str]
+    values: np.ndarray
 
     @classmethod
     def of(cls, formula: str, table: pd.DataFrame, *, response: bool) -> "Design":
-        names = variables(parse(formula, response=response)[1], table)
-        training = {name: _plain(table[name], name) for name in names}
-        design = cls(formula, response, training, len(table))
+        parsed = formulas.read(formula, response=response)
+        training = _training(table, {x for each in parsed.factors.values() for x in each.columns})
+        outcomes = None
+        if (left := parsed.response) is not None:
+            outcomes = _training(table, left.columns if left.is_code else set())
+        matrix = _evaluate(parsed, _table(training, len(table)), {})
+        design = cls(formula, training, outcomes, list(matrix), _finite(matrix, table.index))
         if not design.terms:
             raise ValueError(f"The formula {formula!r} has no terms. Use 1 for an intercept alone.")
-        if len(dependent := frames.dependent_columns(design.matrix(table))):
+        if len(dependent := frames.dependent_columns(design.values)):
             raise ValueError(
                 f"In {formula!r} the terms {[design.terms[j] for j in dependent]} are constant or "
                 "collinear, so their coefficients cannot be told apart. Drop one of them."
@@ -89,58 +102,95 @@ class Design:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        values = {name: column.array for name, column in self.training.items()}
-        return pd.DataFrame(values, pd.RangeIndex(self.n_rows))
-
-    @cached_property
-    def _spec(self) -> Any:
-        return evaluate(parse(self.formula, response=self.has_response)[1], self.table).model_spec
+        return _table(self.training, len(self.values))
 
     @property
-    def terms(self) -> list[str]:
-        return list(self._spec.column_names)
+    def _parsed(self) -> formulas.Formula:
+        return formulas.read(self.formula, response=self.outcomes is not None)
+
+    @cached_property
+    def _learned(self) -> tuple[Any, State]:
+        """What the right side learns from the training rows: its coding and functions' state."""
+        state: State = {}
+        matrix = _evaluate(self._parsed, self.table, state)
+        again, reach = np.asarray(matrix, float), np.abs(self.values).max(axis=0)
+        if again.shape != self.values.shape or (abs(again - self.values) > 1e-6 * reach).any():
+            raise ValueError(
+                f"The formula {self.formula!r} no longer gives the design that was fitted, so new "
+                "rows cannot be coded. Fit again."
+            )
+        return matrix.model_spec, state
 
     def matrix(self, table: pd.DataFrame) -> np.ndarray:
-        frames.require(table, list(self.training))
-        given = {}
-        for name, known in self.training.items():
-            column = table[name]
-            if isinstance(known, pd.CategoricalIndex):
-                codes = levels.codes(column, known.categories, name, missing=False)
-                given[name] = pd.Categorical.from_codes(codes, dtype=known.dtype)
-            else:
-                given[name] = columns.numbers(column, name)
-        values = np.asarray(
-            evaluate(self._spec, pd.DataFrame(given, pd.RangeIndex(len(table)))), float
-        )
-        for term, column in zip(self.terms, values.T, strict=True):
-            columns.numbers(pd.Series(column, table.index), f"The term {term}")
-        return values
+        spec, state = self._learned
+        parsed = self._parsed._replace(terms=spec)
+        return _finite(_evaluate(parsed, _like(self.training, table), state), table.index)
+
+    def response(self, table: pd.DataFrame) -> pd.Series:
+        """The left side of the formula."""
+        left, state = self._parsed.response, dict[str, Any]()
+        assert left is not None
+        if left.is_stateful and not self.outcomes:
+            raise ValueError(
+                f"This fit was saved without the training rows that {left.text} learned from, so "
+                "new responses cannot be scored. Fit again, or use predict()."
+            )
+        known = self.outcomes or dict.fromkeys(sorted(left.columns), pd.Index([], float))
+        if left.is_stateful:
+            left(_table(known, len(self.values)), state)
+        given = _like(known, table)
+        values = np.asarray(left(given, state))
+        if values.size != len(table) or values.ndim == 0:
+            raise ValueError(f"The left side of {self.formula!r} must give one column of numbers.")
+        return pd.Series(values.ravel(), table.index, name=left.text)
 
 
-def evaluate(side: Any, table: pd.DataFrame) -> Any:
-    """A model matrix with every row kept. The formula sees the columns and nothing else."""
+def _evaluate(parsed: formulas.Formula, table: pd.DataFrame, state: State) -> pd.DataFrame:
+    """A model matrix with every row kept."""
     import formulaic
 
+    factors = {text: each(table, state) for text, each in parsed.factors.items()}
+    is_training = not isinstance(parsed.terms, formulaic.ModelSpec)
+    if is_training:
+        _check_size(parsed.terms, factors, len(table))
     try:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("error", formulaic.errors.DataMismatchWarning)
-            if isinstance(side, formulaic.ModelSpec):
-                return side.get_model_matrix(table, context={})
-            return side.get_model_matrix(table, context={}, na_action="ignore")
+            options = {"na_action": "ignore"} if is_training else {}
+            return parsed.terms.get_model_matrix(table[[]], context=factors, **options)
     except (formulaic.errors.FormulaicError, formulaic.errors.DataMismatchWarning) as error:
         raise ValueError(f"The formula cannot be evaluated on these data: {error}") from error
 
 
-def response(formula: str, table: pd.DataFrame) -> pd.Series:
-    """The left side of a formula."""
-    left = parse(formula, response=True)[0]
-    names = variables(left, table)
-    given = {name: columns.numbers(table[name], name) for name in names}
-    values = evaluate(left, pd.DataFrame(given))
-    if values.shape[1] != 1:
-        raise ValueError(f"The left side of {formula!r} must give one column of numbers.")
-    return values.iloc[:, 0].set_axis(table.index)
+def _width(factor: Any) -> int:
+    """How many levels or columns an evaluated factor has."""
+    values = getattr(factor, "__wrapped__", factor)
+    if isinstance(values, dict):
+        return len(values)
+    kind = getattr(getattr(factor, "__formulaic_metadata__", None), "kind", None)
+    if getattr(kind, "value", "") == "categorical" or not pd.api.types.is_numeric_dtype(values):
+        return pd.Series(values).nunique()
+    return math.prod(np.shape(values)[1:])
+
+
+def _check_size(terms: Any, factors: dict[str, Any], n_rows: int) -> None:
+    widths = {text: _width(factor) for text, factor in factors.items()}
+    by_term = {str(term): math.prod(widths.get(x.expr, 1) for x in term.factors) for term in terms}
+    if by_term:
+        widest, total = max(by_term, key=lambda term: by_term[term]), sum(by_term.values())
+        remedy = (
+            f"The term {widest} alone has {by_term[widest]:,} levels. Drop it or merge its levels; "
+            "if it says whose row this is, pass it as subject=."
+        )
+        limits.check(total, "the number of columns that the formula gives", remedy, MOST_TERMS)
+        limits.check(total * n_rows, "rows times the formula's columns", remedy)
+
+
+def _finite(matrix: pd.DataFrame, index: pd.Index) -> np.ndarray:
+    values = np.asarray(matrix, float)
+    for term, column in zip(matrix, values.T, strict=True):
+        columns.numbers(pd.Series(column, index), f"The term {term}")
+    return values
 
 
 def whitening(matrix: np.ndarray, count: np.ndarray) -> np.ndarray:

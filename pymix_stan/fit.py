@@ -19,7 +19,6 @@ from pymix_stan import (
     related,
     report,
     scoring,
-    storage,
 )
 from pymix_stan.diagnostics import Diagnostics
 from pymix_stan.draws import Draws
@@ -335,8 +334,13 @@ class Fit:
         return plots.draw(self, kind, ax)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one netCDF file, which `load` reads and ArviZ opens."""
-        storage.save(self, self.idata, Path(path))
+        """Write one netCDF file, which `load` reads and ArviZ opens.
+
+        If the disk is full it raises OSError, and any older file at `path` stays as it was.
+        """
+        from pymix_stan import storage
+
+        storage.save(self, Path(path))
 
     def __repr__(self) -> str:
         return printing.text(self)
@@ -351,8 +355,14 @@ def _frequencies(numbers: np.ndarray, name: str) -> pd.Series:
 
 
 def load(path: str | PathLike[str]) -> Fit:
-    """Read a fit written by `Fit.save`. This needs no CmdStan and runs no code from the file."""
-    return storage.load(Path(path), Fit)
+    """Read a fit written by `Fit.save`. This needs no CmdStan.
+
+    Neither loading nor using the fit runs code from the file: a formula in it is held to
+    arithmetic and a fixed list of functions.
+    """
+    from pymix_stan import storage
+
+    return storage.load(Path(path))
 
 
 def compare(fits: dict[str, Fit]) -> pd.DataFrame:

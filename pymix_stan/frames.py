@@ -7,6 +7,15 @@ import numpy as np
 import pandas as pd
 
 
+def has_names(data: Any) -> bool:
+    """Whether the data are a table whose columns have names."""
+    if isinstance(data, list):
+        return bool(data) and all(isinstance(row, Mapping) for row in data)
+    is_structured = getattr(getattr(data, "dtype", None), "names", None)
+    is_table = hasattr(type(data), "columns")
+    return isinstance(data, Mapping) or is_table or bool(is_structured)
+
+
 def frame(data: Any, like: pd.Index | None = None) -> pd.DataFrame:
     """Return a DataFrame with distinct column names.
 
@@ -16,11 +25,9 @@ def frame(data: Any, like: pd.Index | None = None) -> pd.DataFrame:
         data = data.to_pandas()
     if isinstance(data, pd.Series) and like is not None and like.isin(data.index).all():
         data = data.to_frame().T.infer_objects()
-    is_named = isinstance(data, pd.DataFrame | pd.Series | Mapping)
-    is_records = isinstance(data, list) and all(isinstance(row, Mapping) for row in data)
     if isinstance(data, Mapping) and all(np.ndim(value) == 0 for value in data.values()):
         data = [data]
-    elif not is_named and not is_records and not getattr(getattr(data, "dtype", 0), "names", 0):
+    elif not has_names(data) and not isinstance(data, pd.Series) and np.shape(data) != (0,):
         if np.ndim(data) not in (1, 2):
             raise TypeError(
                 "data must be a DataFrame, or an array with a row for each observation."

@@ -25,7 +25,8 @@ def levels(column: pd.Series, name: str) -> pd.Index:
     """The distinct values that occur: in a categorical's own order, and otherwise sorted."""
     found = _answers(column)[1]
     if isinstance(column.dtype, pd.CategoricalDtype):
-        found = [level for level in column.cat.categories if level in found]
+        present = set(found)
+        found = [level for level in column.cat.categories if level in present]
     else:
         found = sorted(found, key=lambda level: (isinstance(level, str), level))
     # A column of whole numbers with gaps arrives as floats.
@@ -47,7 +48,9 @@ def codes(column: pd.Series, known: pd.Index, name: str, *, missing: bool) -> np
     if not missing:
         refuse(gaps, column, name, "has missing values", "Remove those rows or fill them.")
     lookup = {level: i for i, level in enumerate(known)}
-    result = np.array([*(lookup.get(value, MISSING) for value in distinct), MISSING])[positions]
+    # No two levels are spelled alike, and format 1 kept only the spelling of intervals and times.
+    found = (lookup.get(value, lookup.get(str(value), MISSING)) for value in distinct)
+    result = np.array([*found, MISSING])[positions]
     fault = "has a level that the fit never saw"
     refuse((result == MISSING) & ~gaps, column, name, fault, f"Its levels are {list(known)}.")
     return result

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymix_stan import columns
+from pymix_stan import columns, frames
 from pymix_stan.rows import UNKNOWN, Rows
 
 
@@ -40,6 +40,8 @@ class Observations:
         The range outside which no row could have been seen.
     codings : dict
         What is needed to code new rows as these were, such as a formula's levels.
+    named : dict
+        For each argument that named a column, as in ``exposure="hours"``, that column.
     """
 
     rows: Rows
@@ -48,6 +50,7 @@ class Observations:
     name: str
     truncate: tuple[float, float] | None
     codings: dict[str, Any] = field(default_factory=dict)
+    named: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def distinct(self) -> Rows:
@@ -74,6 +77,16 @@ class Observations:
 
 ARGUMENTS = ("counts", "trials", "exposure", "se", "labels", "subject", "truncate")
 
+_OF_NEW_ROWS = {
+    "trials": "trials=, which is 1 for a probability",
+    "exposure": "exposure=, which is 1 for a rate",
+    "se": "se=None for values free of error",
+    "subject": "subject=None for rows that each stand alone",
+    "groups": "group= for one group, or groups=None for a new one",
+    "coords": "coords=None for a site far from all",
+}
+"""The arguments that describe new rows too, with what can stand in for their columns."""
+
 
 def observe(data: Any, given: dict[str, Any], *, infinite: bool = False) -> Observations:
     """Check one column of data, and the `ARGUMENTS` that say how it was observed."""
@@ -87,16 +100,61 @@ def observe(data: Any, given: dict[str, Any], *, infinite: bool = False) -> Obse
     return attach(y, extras, column.index, "y" if column.name is None else str(column.name), given)
 
 
+class Named(pd.Series):
+    """A column that `by_name` took out of the data."""
+
+
+def names_in(given: dict[str, Any]) -> dict[str, Any]:
+    return {argument: x.name for argument, x in given.items() if isinstance(x, Named)}
+
+
 def by_name(data: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Take the arguments that name a column, as in ``subject="id"``, out of a DataFrame."""
+    """Take the arguments that name a column, as in ``subject="id"``, out of a table."""
     named = {name: value for name, value in given.items() if isinstance(value, str)}
-    if not named or not isinstance(data, pd.DataFrame):
-        return data, _by_position_unless_labelled(data, given)
+    if not isinstance(data, pd.DataFrame):
+        given = _by_position_unless_labelled(data, given)
+    if not named or not frames.has_names(data):
+        return data, given
+    data = frames.frame(data)
     for name, column in named.items():
         if column not in data:
             raise ValueError(f"{name}={column!r} is not among the columns {list(data.columns)}.")
-    found = {name: data[column] for name, column in named.items()}
+    found = {name: Named(data[column]) for name, column in named.items()}
     return data.drop(columns=list(named.values())), given | found
+
+
+def whole_table(data: Any, given: dict[str, Any]) -> pd.DataFrame:
+    """The data with the columns that `by_name` took out, as a formula may read those too."""
+    taken = {str(x.name): x.array for x in given.values() if isinstance(x, Named)}
+    return frames.frame(data.assign(**taken) if taken else data)
+
+
+def named_again(data: Any, given: dict[str, Any], like: Observations) -> dict[str, Any]:
+    """Add the arguments that named columns in training, if the new rows are a table too.
+
+    An argument that is given, even as None, is left as it is.
+    """
+    wanted = {
+        name: like.named[name] for name in _OF_NEW_ROWS if name in like.named.keys() - given.keys()
+    }
+    if not wanted or not frames.has_names(data):
+        return given
+    present = frames.frame(data).columns
+    for name, column in wanted.items():
+        if pd.Index(np.ravel(column)).isin(present).all():
+            given = given | {name: column}
+        elif name not in ("trials", "exposure") or np.ptp(like.rows.extras["size"]):
+            raise ValueError(
+                f"The fit had {name}={column!r}, which data lacks. Add it, or pass "
+                f"{_OF_NEW_ROWS[name]}."
+            )
+    return given
+
+
+def refuse_unused(given: dict[str, Any], method: str, *names: str) -> None:
+    for name in names:
+        if given.get(name) is not None:
+            raise TypeError(f"{method} has no use for {name}=. Leave it out.")
 
 
 def _by_position_unless_labelled(data: Any, given: dict[str, Any]) -> dict[str, Any]:
@@ -144,7 +202,7 @@ def attach(
         rows = rows.with_count(columns.whole_numbers(beside(counts, "counts"), "counts"))
         if not rows.count.any():
             raise ValueError("counts are all 0, so there are no data. Pass the rows' frequencies.")
-    observed = Observations(rows, index, unit_index, name, _range(truncate))
+    observed = Observations(rows, index, unit_index, name, _range(truncate), named=names_in(given))
     if subject is not None:
         _check_subjects(observed)
     return observed

@@ -38,10 +38,8 @@ _MOST_REJECTED_ROUNDS = 60
 def new_rows(posterior: Posterior, x: Any, given: dict[str, Any]) -> Observations:
     """Check points to predict at."""
     problem = posterior.problem
-    if "at_bats" in given:
-        given = {"trials": given.pop("at_bats"), **given}
-    if "truncate" in given or "counts" in given:
-        raise TypeError("truncate= and counts= belong to fit(); results are for one row each.")
+    if "at_bats" in given and "trials" not in given:
+        given["trials"] = given.pop("at_bats")
     read = partial(problem.components.observe, like=problem.observed)
     observed = related.observe_new(read, x, given, problem.observed)
     observed = with_weight_covariates(observed, x, problem.observed.codings.get("z"))
@@ -133,6 +131,8 @@ def cdf(posterior: Posterior, rows: Rows, prob: float) -> np.ndarray:
         raise ValueError("cdf is for one column. Use density() or marginal().")
     if "upper" in rows.extras:
         raise TypeError("cdf takes points. For the probability of Intervals, use density().")
+    if rows.subject is not None or "label" in rows.extras:
+        raise TypeError("cdf takes each row alone. Pass subject=None, and leave out labels=.")
     low = (posterior.problem.observed.truncate or (-np.inf,))[0]
     # Nothing lies below the range, and at its very start only an atom can.
     has_atom = posterior.problem.components.is_mass(Rows.of(np.array([low])))[0]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pymix_stan import columns, frames
-from pymix_stan.observations import Observations, by_name
+from pymix_stan.observations import Observations, by_name, named_again
 from pymix_stan.rows import Rows
 
 Reader = Callable[[Any, dict[str, Any]], Observations]
@@ -30,9 +30,12 @@ def observe(read: Reader, data: Any, given: dict[str, Any], argument: str | None
         raise ValueError(
             f"These weights need {argument}=, with a value for each row or the name of a column."
         )
+    asked = given[argument]
     data, given = by_name(*_with_named_coords(data, given))
     values = given.pop(argument)
     observed = _read_plain(read, data, given, argument)
+    if isinstance(asked, str) or (argument == "coords" and _are_names(asked)):
+        observed = replace(observed, named=observed.named | {argument: asked})
     if argument == "coords":
         return _with_sites(observed, frames.frame(values))
     group, names = columns.codes(
@@ -43,6 +46,8 @@ def observe(read: Reader, data: Any, given: dict[str, Any], argument: str | None
 
 def observe_new(read: Reader, data: Any, given: dict[str, Any], like: Observations) -> Observations:
     """Read rows to predict at. Unless they are placed, they are of a new group or far site."""
+    if "truncate" in given or "counts" in given:
+        raise TypeError("truncate= and counts= belong to fit(); results are for one row each.")
     given = dict(given)
     if (one := given.pop("group", None)) is not None:
         if given.get("groups") is not None:
@@ -51,7 +56,10 @@ def observe_new(read: Reader, data: Any, given: dict[str, Any], like: Observatio
         given["groups"] = _One(one) if isinstance(one, Hashable) else one
     argument = next((name for name in _PRIORS if name in like.codings), None)
     _refuse_others(given, argument)
-    data, given = by_name(*_with_named_coords(data, given))
+    names = like.codings.get("columns")
+    if isinstance(data, pd.Series) and names is not None and names.isin(data.index).all():
+        data = data.to_frame().T.infer_objects()  # one row of a table
+    data, given = by_name(*_with_named_coords(data, named_again(data, given, like)))
     if argument is None:
         return read(data, given)
     values = given.pop(argument, None)
@@ -97,12 +105,16 @@ def _numbers(table: pd.DataFrame, index: pd.Index) -> np.ndarray:
     return np.column_stack([columns.numbers(column, "coords") for column in lined_up])
 
 
+def _are_names(values: Any) -> bool:
+    return isinstance(values, list) and all(isinstance(name, str) for name in values)
+
+
 def _with_named_coords(data: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Take coordinates that are given as a list of column names out of a DataFrame."""
     names = given.get("coords")
-    is_named = isinstance(names, list) and all(isinstance(name, str) for name in names)
-    if not is_named or not isinstance(data, pd.DataFrame):
+    if not _are_names(names) or not frames.has_names(data):
         return data, dict(given)
+    data = frames.frame(data)
     frames.require(data, given["coords"])
     return data.drop(columns=names), given | {"coords": data[names]}
 

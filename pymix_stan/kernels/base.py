@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pymix_stan import frames, priors
-from pymix_stan.observations import Intervals, Observations, attach
+from pymix_stan.observations import Intervals, Observations, attach, refuse_unused
 from pymix_stan.priors import Specification
 from pymix_stan.rows import Rows
 
@@ -227,6 +227,7 @@ class TableComponents(Components):
     def template(
         self, n: int, given: dict[str, Any], like: Observations, rng: np.random.Generator
     ) -> Rows:
+        refuse_unused(given, "simulate()", "labels", "trials", "exposure", "se")
         return attach(np.zeros((n, like.rows.y.shape[1])), {}, pd.RangeIndex(n), "", given).rows
 
     def as_data(self, y: np.ndarray, rows: Rows, like: Observations) -> Any:

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pymix_stan import design, frames, priors
+from pymix_stan import design, priors
 from pymix_stan.kernels.base import REGISTRY, Components, Estimator, Kernel, Parameters, Variable
 from pymix_stan.kernels.regression_steps import estimate
 from pymix_stan.kernels.scalar.components import ScalarComponents
 from pymix_stan.kernels.scalar.discrete import PointMass
 from pymix_stan.kernels.scalar.kernel import Parameter, ScalarKernel
-from pymix_stan.observations import Intervals, Observations
+from pymix_stan.observations import Intervals, Observations, whole_table
 from pymix_stan.rows import Rows
 
 FAMILIES = ("normal", "student_t", "poisson", "negative_binomial", "binomial")
@@ -32,7 +32,8 @@ class Regression(Kernel):
     Parameters
     ----------
     formula : str
-        Such as ``"y ~ x + I(x**2) + group"``, in formulaic's syntax. A formula is Python code.
+        Such as ``"y ~ x + I(x**2) + group"``, in formulaic's syntax, with arithmetic,
+        comparisons and a fixed list of functions.
     family : {"normal", "student_t", "poisson", "negative_binomial", "binomial"}
     coef : priors.Normal, dict of them by term, or priors.FittedValues, optional
     sigma, nu, phi : prior or number, optional
@@ -131,17 +132,17 @@ class RegressionComponents(Components):
             raise TypeError(
                 f"A Regression needs a DataFrame with the formula's columns, not {kind}."
             )
-        table = frames.frame(data)
+        table = whole_table(data, given)
         coding = (
             like.codings["x"] if like else design.Design.of(self.line.formula, table, response=True)
         )
-        observed = self.scalars.observe(design.response(self.line.formula, table), given, like)
-        observed.rows.extras["x"] = coding.matrix(table)
+        observed = self.scalars.observe(coding.response(table), given, like)
+        observed.rows.extras["x"] = coding.matrix(table) if like else coding.values
         return replace(observed, codings={"x": coding})
 
     def covariates(self, data: Any, given: dict[str, Any], like: Observations) -> Observations:
         """New rows that have no response yet."""
-        table = frames.frame(data)
+        table = whole_table(data, given)
         if (
             self.scalars.needs_trials
             and given.get("trials") is None
@@ -163,7 +164,8 @@ class RegressionComponents(Components):
     def as_data(self, y: np.ndarray, rows: Rows, like: Observations) -> Any:
         table = like.codings["x"].table.iloc[rows.extras["source"]].reset_index(drop=True)
         if "size" in rows.extras:
-            table[self.line.scalar.takes] = rows.extras["size"]
+            argument = str(self.line.scalar.takes)
+            table[like.named.get(argument, argument)] = rows.extras["size"]
         return table.assign(**{like.name: y})
 
     def possible_rows(self, observed: Observations) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymix_stan import priors
+from pymix_stan import frames, priors
 from pymix_stan.kernels.base import Components, Estimator, Parameters, Variable
 from pymix_stan.kernels.scalar import checks
 from pymix_stan.kernels.scalar.axes import AXES
@@ -16,7 +16,7 @@ from pymix_stan.kernels.scalar.continuous import LogNormal, Normal, StudentT
 from pymix_stan.kernels.scalar.discrete import PointMass
 from pymix_stan.kernels.scalar.kernel import ScalarKernel, inside
 from pymix_stan.kernels.scalar.moments import MomentMatcher
-from pymix_stan.observations import Observations, observe
+from pymix_stan.observations import Observations, observe, refuse_unused
 from pymix_stan.priors import Gamma, HierarchicalPrecision
 from pymix_stan.rows import Rows
 
@@ -29,6 +29,8 @@ class ScalarComponents(Components):
         self, data: Any, given: dict[str, Any], like: Observations | None = None
     ) -> Observations:
         checks.check_arguments(self.kernels, given)
+        if like is not None and frames.has_names(data) and like.name in frames.frame(data):
+            data = frames.frame(data)[like.name]
         observed = observe(data, given, infinite=like is not None)
         self.fill_sizes(observed.rows, like)
         return observed
@@ -42,6 +44,11 @@ class ScalarComponents(Components):
             raise ValueError(
                 "Binomial kernels need the number of trials of each row: trials=, "
                 "which is 1 for a yes or no."
+            )
+        if sizes is not None and "size" not in rows.extras:
+            raise ValueError(
+                "The exposure varied among the training rows, so new rows need theirs: exposure=, "
+                "which is 1 for a rate."
             )
 
     def check_model(self, k: int | None) -> None:
@@ -57,6 +64,7 @@ class ScalarComponents(Components):
     def template(
         self, n: int, given: dict[str, Any], like: Observations, rng: np.random.Generator
     ) -> Rows:
+        refuse_unused(given, "simulate()", "labels")
         return self.observe(np.zeros(n), given, like).rows
 
     def is_mass(self, rows: Rows) -> np.ndarray:
