@@ -22,7 +22,7 @@ from pymix_stan import (
 )
 from pymix_stan.diagnostics import Diagnostics
 from pymix_stan.draws import Draws
-from pymix_stan.observations import Observations
+from pymix_stan.observations import Observations, refuse_unused
 from pymix_stan.partition import CredibleBall
 from pymix_stan.posterior import Posterior
 from pymix_stan.priors import whole
@@ -216,7 +216,8 @@ class Fit:
         **observed: Any,
     ) -> pd.DataFrame:
         """The density, or `cdf`, of group `first` less that of `second`, with its band."""
-        points = self._points(x, observed)
+        refuse_unused(observed, "difference()", "group", "groups")
+        points = self._points(x, observed | {"groups": None})
         band = contrasts.difference(self._posterior, points.rows, first, second, prob, cdf)
         return predict.frame(band, points.unit_index)
 

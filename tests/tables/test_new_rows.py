@@ -109,6 +109,17 @@ def test_a_marginal_is_of_the_group_that_its_frame_names():
     np.testing.assert_allclose(fit.log_density(TABLE.iloc[1]), fit.log_density(TABLE)[1])
 
 
+def test_a_difference_takes_its_groups_from_its_own_arguments():
+    fit = drawn("normal", mx.HierarchicalDP(), TABLE[["y", "site"]], groups="site")
+    east, west = (fit.density(TABLE.y, group=name)["mean"] for name in ("east", "west"))
+    for new in (TABLE, TABLE[["y"]]):
+        np.testing.assert_allclose(
+            fit.difference(new, "east", "west")["mean"], east - west, atol=1e-12
+        )
+    with pytest.raises(TypeError, match="group="):
+        fit.difference(TABLE, "east", "west", group="north")
+
+
 @pytest.mark.parametrize(
     ("use", "argument"),
     [
