@@ -60,6 +60,7 @@ def observe_new(read: Reader, data: Any, given: dict[str, Any], like: Observatio
     if isinstance(data, pd.Series) and names is not None and names.isin(data.index).all():
         data = data.to_frame().T.infer_objects()  # one row of a table
     data, given = by_name(*_with_named_coords(data, named_again(data, given, like)))
+    given = {name: x for name, x in given.items() if x is not None or name not in _PRIORS}
     if argument is None:
         return read(data, given)
     values = given.pop(argument, None)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pymix_stan import design, priors
+from pymix_stan import design, frames, priors
 from pymix_stan.kernels.base import REGISTRY, Components, Estimator, Kernel, Parameters, Variable
 from pymix_stan.kernels.regression_steps import estimate
 from pymix_stan.kernels.scalar.components import ScalarComponents
@@ -127,7 +127,7 @@ class RegressionComponents(Components):
         self, data: Any, given: dict[str, Any], like: Observations | None = None
     ) -> Observations:
         self.refuse_arguments(given, "se", "truncate")
-        if not isinstance(data, pd.DataFrame | Mapping) and not hasattr(data, "to_pandas"):
+        if not frames.has_names(data):
             kind = "Intervals" if isinstance(data, Intervals) else type(data).__name__
             raise TypeError(
                 f"A Regression needs a DataFrame with the formula's columns, not {kind}."

@@ -1,6 +1,7 @@
 """New rows are read as the training rows were. Draws from the prior are enough to show it."""
 
 import io
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -152,6 +153,7 @@ def test_a_row_does_not_depend_on_the_rows_beside_it(formula):
     fit = drawn(line(formula))
     alone = [fit.log_density(TABLE.iloc[[i]])[0] for i in (0, 7, 23)]
     np.testing.assert_allclose(alone, fit.log_density(TABLE)[[0, 7, 23]])
+    assert pickle.loads(pickle.dumps(fit)).log_density(TABLE[:1]) == alone[0]
 
 
 def test_a_scaled_response_keeps_its_training_mean_and_sd():
