@@ -19,11 +19,10 @@ from pymix_stan import (
     related,
     report,
     scoring,
-    storage,
 )
 from pymix_stan.diagnostics import Diagnostics
 from pymix_stan.draws import Draws
-from pymix_stan.observations import Observations
+from pymix_stan.observations import Observations, refuse_unused
 from pymix_stan.partition import CredibleBall
 from pymix_stan.posterior import Posterior
 from pymix_stan.priors import whole
@@ -223,7 +222,8 @@ class Fit:
         **observed: Any,
     ) -> pd.DataFrame:
         """The density, or `cdf`, of group `first` less that of `second`, with its band."""
-        points = self._points(x, observed)
+        refuse_unused(observed, "difference()", "group", "groups")
+        points = self._points(x, observed | {"groups": None})
         band = contrasts.difference(self._posterior, points.rows, first, second, prob, cdf)
         return predict.frame(band, points.unit_index)
 
@@ -341,8 +341,13 @@ class Fit:
         return plots.draw(self, kind, ax)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one netCDF file, which `load` reads and ArviZ opens."""
-        storage.save(self, self.idata, Path(path))
+        """Write one netCDF file, which `load` reads and ArviZ opens.
+
+        If the disk is full it raises OSError, and any older file at `path` stays as it was.
+        """
+        from pymix_stan import storage
+
+        storage.save(self, Path(path))
 
     def __repr__(self) -> str:
         return printing.text(self)
@@ -357,8 +362,14 @@ def _frequencies(numbers: np.ndarray, name: str) -> pd.Series:
 
 
 def load(path: str | PathLike[str]) -> Fit:
-    """Read a fit written by `Fit.save`. This needs no CmdStan and runs no code from the file."""
-    return storage.load(Path(path), Fit)
+    """Read a fit written by `Fit.save`. This needs no CmdStan.
+
+    Neither loading nor using the fit runs code from the file: a formula in it is held to
+    arithmetic and a fixed list of functions.
+    """
+    from pymix_stan import storage
+
+    return storage.load(Path(path))
 
 
 def compare(fits: dict[str, Fit]) -> pd.DataFrame:
