@@ -6,6 +6,9 @@ MOST_CELLS = 200_000_000
 MOST_SAMPLED_CELLS = 50_000_000
 """The same for what passes through Stan, which holds several copies and writes text."""
 
+MOST_INTEGER = 2**31 - 1
+"""Stan's integers have 32 bits."""
+
 
 def check(cells: float, what: str, remedy: str, most: int = MOST_CELLS) -> None:
     if cells > most:

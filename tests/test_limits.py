@@ -57,3 +57,18 @@ def test_shortcuts_for_very_many_rows_change_nothing_that_matters(monkeypatch):
     assert len(thinned._posterior.for_rows.draws) == 400
     # A membership's posterior sd is at most 0.1 here, and so its error about 0.005.
     np.testing.assert_allclose(thinned.membership(), exact[1], atol=0.02)
+
+
+def test_counts_beyond_stans_integers_work_or_are_refused():
+    quick = {"seed": 1, "chains": 2, "draws": 50, "progress": False}
+    y, counts = [0, 1, 2, 5, 7], np.array([3e9, 5e9, 2e9, 1e9, 4e9])
+    with pytest.raises(ValueError, match="counts= that add up to at most 2,147,483,647"):
+        mx.Mixture("poisson", 2).fit(y, counts=counts, sampler="gibbs", **quick)
+    with pytest.raises(ValueError, match="counts= that add up"):
+        mx.Mixture("poisson", mx.RandomK()).fit(y, counts=counts, **quick)
+    with pytest.raises(ValueError, match="at_bats is 10,000,000,000"):
+        mx.BattingMixture(2).fit(counts, at_bats=1e10, **quick)
+    with pytest.warns(mx.ConvergenceWarning):  # of so few draws
+        fit = mx.Mixture("binomial", 1).fit([3e9, 3.0001e9], trials=1e10, **quick)
+    # The posterior sd is 3.2e-6.
+    assert fit.summary().loc["p[0]", "mean"] == pytest.approx(0.300005, abs=3e-6)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from pymix_stan import backend, columns, priors, starts
+from pymix_stan import backend, columns, limits, priors, starts
 from pymix_stan.draws import Draws
 from pymix_stan.fit import Fit
 from pymix_stan.kernels import Binomial, ScalarComponents
@@ -145,6 +145,8 @@ class BattingMixture(Specification):
         successes = columns.whole_numbers(made, "hits")
         trials = columns.whole_numbers(columns.beside(at_bats, made.index, "at_bats"), "at_bats")
         columns.refuse(successes > trials, made, "hits", "exceed at_bats", "Correct those rows.")
+        remedy = 'Use Mixture("binomial", k), which has no such limit.'
+        limits.check(trials.max(), "the largest of at_bats", remedy, limits.MOST_INTEGER)
         observed = observe(made, {"trials": trials, "counts": counts})
         return Problem(_COMPONENTS, Dirichlet(self.k, self.alpha), observed)
 

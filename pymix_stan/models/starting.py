@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymix_stan import compress, diagnostics, starts
+from pymix_stan import compress, diagnostics, limits, starts
 from pymix_stan.draws import Draws
 from pymix_stan.models import grouped, grouped_starts, latent
 from pymix_stan.models.programs import Program, program_for
@@ -80,6 +80,8 @@ def refusal(problem: Problem, sampler: str) -> str:
         return "only the Gibbs sampler takes a table's resolution= for each row"
     if sampler == "gibbs" and problem.observed.truncate and problem.rows.subject is not None:
         return "the Gibbs sampler does not take truncate= together with subject="
+    if sampler == "gibbs" and problem.observed.n_units > limits.MOST_INTEGER:
+        return f"the Gibbs sampler takes counts= that add up to at most {limits.MOST_INTEGER:,}"
     return ""
 
 
