@@ -62,7 +62,7 @@ def numbers(values: Any, name: str, *, missing: bool = False, infinite: bool = F
         text = gaps & column.notna().to_numpy()
         remedy = "Correct or remove them."
         if gaps.all():
-            remedy = "None is a number, so leave this column out or code it."
+            remedy = "None is a number, so leave this column out. LatentClass takes categories."
         refuse(text, column, name, "has values that are not numbers", remedy)
         if not missing:
             refuse(

@@ -28,6 +28,12 @@ class Steps:
     def constant(cls, step: float) -> "Steps":
         return cls(np.zeros(1), np.full(1, step, float))
 
+    @classmethod
+    def of(cls, y: np.ndarray, steps: np.ndarray) -> "Steps":
+        """From rows that each have one. Where equal values differ in it, the first counts."""
+        values, first = np.unique(y, return_index=True)
+        return cls(values, steps[first])
+
     @property
     def finest(self) -> float:
         """The least resolution above 0, if there is one."""
@@ -137,6 +143,15 @@ def split_heaps(rows: Rows) -> Rows:
     both.count[wide] -= fine
     both.count[len(rows) :] = fine
     return both.distinct()
+
+
+def like_training(rows: Rows, training: Rows) -> Rows:
+    """New rows with the cells of the nearest training values, if those have any."""
+    if "resolution" not in training.extras:
+        return rows
+    steps = Steps.of(training.y, training.extras["resolution"]).at(rows.y)
+    steps[rows.is_interval | np.isinf(rows.y)] = 0
+    return Rows(rows.y, rows.count, rows.extras | {"resolution": steps})
 
 
 def read(given: Any, names: list[Any], index: pd.Index) -> list[float | np.ndarray | None]:

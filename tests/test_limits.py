@@ -20,6 +20,8 @@ for request in (
     lambda: mx.Mixture("normal", 2).fit(y[:, 0], draws=10**8),
     lambda: mx.Mixture("normal", 50_000).fit(y[:, 0]),
     lambda: mx.Mixture("multivariate_normal", 1000).fit(y),
+    lambda: mx.Mixture("normal", 2).sample_prior(y[:, 0], draws=10**8),
+    lambda: mx.BattingMixture(2).sample_prior([1, 2], at_bats=5, draws=10**8),
     lambda: drawn.density_draws(y[:, 0]),
     drawn.similarity,
 ):
@@ -37,6 +39,8 @@ def test_refusals_fit_under_a_cap_on_memory():
         "Draws times parameters",
         "number of components",
         "Distinct rows",
+        "Draws times parameters",
+        "Draws times parameters",
         "points",
         "similarity",
     ]

@@ -109,6 +109,7 @@ class BattingMixture(Specification):
         settings = Settings.checked(seed, chains, draws, BUDGET, False)
         problem = self._problem(hits, at_bats, None)
         rng, n_draws = settings.rng(), chains * draws
+        checks.check_draws(problem, self.k, n_draws)
         steps = [
             self.first_logit.sample(rng, (n_draws, 1)),
             self.gap.sample(rng, (n_draws, self.k - 1)),

@@ -48,6 +48,18 @@ def problem_of(
     return Problem(components, weights.with_defaults(observed), observed, resolution=found)
 
 
+def for_results(problem: Problem) -> Problem:
+    """The problem without what only sampling needs. The rows of one column keep their cells."""
+    if problem.resolution is None:
+        return problem
+    components, observed = problem.components, problem.observed
+    if components.imputes_rows and "resolution" in observed.rows.extras:
+        observed = replace(observed, rows=observed.rows.without("resolution"))
+    if isinstance(components, MultivariateComponents):
+        components = replace(components, steps=())
+    return replace(problem, components=components, observed=observed, resolution=None)
+
+
 def ranges(problem: Problem) -> dict[str, list[float]]:
     """The finest and coarsest resolution of each rounded column."""
     if problem.resolution is None:
@@ -96,8 +108,7 @@ def in_cells(components: Components, rows: Rows, widths: np.ndarray) -> Rows:
 def _stated(step: float | np.ndarray, y: np.ndarray) -> Steps:
     if np.ndim(step) == 0:
         return Steps.constant(float(step))
-    values, first = np.unique(np.nan_to_num(y), return_index=True)
-    return Steps(values, np.asarray(step)[first])
+    return Steps.of(np.nan_to_num(y), np.asarray(step))
 
 
 def _of_column(scalars: ScalarComponents, rows: Rows) -> Steps:

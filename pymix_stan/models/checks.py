@@ -88,16 +88,23 @@ def check_enough(weights: WeightPrior, observed: Observations) -> None:
         )
 
 
-def check_size(problem: Problem, n_draws: int) -> None:
-    """Refuse a fit whose draws, or whose likelihood terms, could not be held."""
-    k, rng = problem.weights.size or _USUAL_TRUNCATION, np.random.default_rng(0)
+def check_draws(problem: Problem, k: int, n_draws: int) -> None:
+    """Refuse draws of `k` components that could not be held."""
     limits.check(k, "the number of components", "Use fewer.", _MOST_COMPONENTS)
-    one = problem.components.sample_prior(rng, 1, len(problem.components.kernels))[0]
+    components, rng = problem.components, np.random.default_rng(0)
+    one = components.sample_prior(rng, 1, len(components.kernels))[0]
     width = 1 + sum(values[0, 0].size for values in one.values())
-    problem.components.check_size(k)
+    width += problem.observed.rows.extras.get("z", np.zeros((1, 0))).shape[1]
+    components.check_size(k)
     most = limits.MOST_SAMPLED_CELLS
     limits.check(n_draws * k * width, "draws times parameters", "Lower draws= or chains=.", most)
-    rows = problem.compressed
+
+
+def check_size(problem: Problem, n_draws: int) -> None:
+    """Refuse a fit whose draws, or whose likelihood terms, could not be held."""
+    k, rows = problem.weights.size or _USUAL_TRUNCATION, problem.compressed
+    check_draws(problem, k, n_draws)
     cells = len(rows) * k + rows.y.size + rows.extras.get("x", rows.y).size
     remedy = "Fit a sample of the rows, or round them so that equal rows merge."
+    most = limits.MOST_SAMPLED_CELLS
     limits.check(cells, "distinct rows times components and columns", remedy, most)

@@ -167,8 +167,9 @@ class Mixture(Specification):
         problem = self._problem(data, observed, None)
         rng, n_draws, n_units = settings.rng(), settings.chains * draws, problem.observed.n_units
         k = self.weights.size or starting.prior_truncation(self.weights, n_units, rng)
+        checks.check_draws(problem, k, n_draws)
         drawn = replace(prior_draws(problem, k, n_draws, rng), chains=settings.chains)
-        return prior_fit(self._filled(problem), problem, drawn, settings, rng)
+        return prior_fit(self._filled(problem), cells.for_results(problem), drawn, settings, rng)
 
     def export(
         self,
@@ -200,11 +201,12 @@ class Mixture(Specification):
     def _problem(self, data: Any, given: dict[str, Any], sampler: str | None) -> Problem:
         if sampler not in (*_SAMPLERS, None):
             raise ValueError(f"sampler must be one of {_SAMPLERS}, not {sampler!r}.")
+        data, steps = by_name(data, {"resolution": given.get("resolution")})
         observed = self._observe(data, {n: x for n, x in given.items() if n != "resolution"})
         checks.check_rows(self.components, self.weights, observed)
         if sampler is not None:
             checks.check_enough(self.weights, observed)
-        problem = cells.problem_of(self.components, self.weights, observed, given.get("resolution"))
+        problem = cells.problem_of(self.components, self.weights, observed, steps["resolution"])
         reasons = [
             starting.refusal(problem, name)
             for name in ("nuts", "gibbs")
@@ -213,8 +215,8 @@ class Mixture(Specification):
         if reasons and all(reasons):
             if sampler == "auto" or isinstance(self.weights, CovariateWeights):
                 raise ValueError(
-                    f"No sampler fits this with {self.weights!r}: {' and '.join(reasons)}. Use "
-                    "other weights, such as ProbitSticks or DirichletProcess."
+                    f"No sampler fits this with {self.weights!r}: {' and '.join(reasons)}. Change "
+                    "that, or use other weights."
                 )
             raise ValueError(f"sampler={sampler!r} cannot fit this: {reasons[0]}. Leave it out.")
         return problem

@@ -118,9 +118,10 @@ class Run:
             rounding_error=self.rounding_error,
         )
         verdict = self._verdict(relabelled, mixing)
+        draws = posterior.draws
         if rounding.takes_shortcut(self.problem):
-            posterior = replace(posterior, draws=rounding.corrected(self.problem, posterior.draws))
-        return posterior, permutations, verdict, record
+            draws = rounding.corrected(self.problem, draws)
+        return Posterior(cells.for_results(self.problem), draws), permutations, verdict, record
 
     def _is_dear(self, n_draws: int) -> bool:
         """Whether a Gibbs run with an unknown number of clusters would take a long time."""

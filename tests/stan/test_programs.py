@@ -105,12 +105,28 @@ def test_no_rows_is_allowed(program):
     [
         ({"y": [-1] * 16}, r"no kernel can give y\[1\]"),
         ({"prior": [[[11, 1, 1]]]}, "unknown kind of prior"),
+        ({"n_options": 1, "options": [Option.GROUPS]}, "does not take the option 18"),
         ({"family": [Family.BINOMIAL]}, "need the option SIZES"),
     ],
 )
 def test_bad_data_are_named(change, message):
     with pytest.raises(RuntimeError, match=message):
         backend.generate("dp_mixture", example("dp_mixture") | change, [{}], seed=1)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        p.stem
+        for p in sorted(STAN.glob("*.stan"))
+        if "options" in p.read_text().partition("\ndata {")[2]
+    ],
+)
+def test_every_program_rejects_an_option_that_it_would_ignore(program):
+    data = example(program)
+    data |= {"n_options": data["n_options"] + 1, "options": [*data.get("options", []), 99]}
+    with pytest.raises(RuntimeError, match="does not take the option 99"):
+        backend.generate(program, data, [{}], seed=1)
 
 
 FAITHFUL, HITS = mx.datasets.faithful().eruptions[:60], mx.datasets.batting().hits
@@ -151,7 +167,7 @@ def codes(file):
     [
         (Option, "options", set()),
         (Kind, "priors", {"FIXED"}),
-        (Family, "families", {"NOISY_NORMAL", "LINEAR", "RESIDUAL"}),
+        (Family, "families", {"LINEAR", "RESIDUAL"}),
     ],
 )
 def test_python_codes_equal_stans(enum, file, stan_only):
