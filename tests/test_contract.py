@@ -81,6 +81,8 @@ SHARES = [0.03, 0.08, 0.15, 0.2, 0.31, 0.6, 0.72, 0.8, 0.88, 0.95]
 COUNTS = [0, 0, 0, 1, 2, 3, 7, 9, 10, 14]
 MU, SHAPE, RATE = priors.Normal(0.5, 2), priors.LogNormal(1, 0.4), priors.Gamma(3, 1)
 FLOORED = priors.Truncated(priors.HierarchicalPrecision(2, priors.Gamma(3, 3)), low=0.6)
+# NUTS can stay in an endless Cauchy tail for any time, so no number of draws would be enough.
+CAUCHY = priors.Truncated(priors.Cauchy(0, 1), -20, 30)
 NORMAL, BETA = mx.Normal(MU, FLOORED), mx.Beta(SHAPE, priors.Uniform(1, 6))
 
 
@@ -97,9 +99,7 @@ def of_weights(prior):
 CASES = {
     "normal": of_kernel(NORMAL, REALS, ON_REALS),
     "student_t": of_kernel(
-        mx.StudentT(
-            priors.Cauchy(0, 1), priors.Variance(priors.InverseGamma(3, 2)), priors.Gamma(8, 1)
-        ),
+        mx.StudentT(CAUCHY, priors.Variance(priors.InverseGamma(3, 2)), priors.Gamma(8, 1)),
         REALS,
         ON_REALS,
     ),
@@ -188,7 +188,7 @@ def test_no_data_gives_back_the_prior(case, monkeypatch):
         # Gibbs draws all else afresh, but moves alpha by a random walk.
         sampler.thin = 5 if kind is Gibbs and "alpha" in sampler.states.common else 1
         sampler.windows = (150,)
-        below = unknowns(sampler.run(4000))[:, varies] <= cuts
+        below = unknowns(sampler.run(6000))[:, varies] <= cuts
         assert_shares(below.swapaxes(0, 1), shares, resolves=0.1, slack=0.5 / len(expected) ** 0.5)
 
 

@@ -56,7 +56,8 @@ def test_jumps_leave_the_posterior_as_it_is(kernel, weights, monkeypatch):
 
 
 def test_richardson_and_greens_number_of_components():
-    fit = mx.Mixture(ATOMS, mx.RandomK(range(1, 31))).fit(GALAXIES, seed=1, progress=False)
+    model = mx.Mixture(ATOMS, mx.RandomK(range(1, 31)))
+    fit = model.fit(GALAXIES, seed=1, draws=12_000, progress=False)
     published = np.array([0.061, 0.128, 0.182, 0.199, 0.160, 0.109, 0.071, 0.040])
     drawn = flat(fit.idata.posterior["n_components"])[:, None]
     # The published figures come from one chain of 100,000 sweeps, with errors of their own.
@@ -64,7 +65,8 @@ def test_richardson_and_greens_number_of_components():
 
 
 def test_galaxy_clusters_under_a_dirichlet_process():
-    fit = mx.Mixture(ATOMS, mx.DirichletProcess(1)).fit(GALAXIES, seed=1, progress=False)
+    model = mx.Mixture(ATOMS, mx.DirichletProcess(1))
+    fit = model.fit(GALAXIES, seed=1, draws=6000, progress=False)
     # From an independent sampler, good to 0.03.
     computed = np.array([0.12, 0.22, 0.28, 0.23, 0.11, 0.04])
     assert_shares(

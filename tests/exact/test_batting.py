@@ -23,7 +23,7 @@ EXACT = {
 
 @pytest.fixture(scope="module")
 def fit():
-    return mx.BattingMixture(2).fit(PLAYERS.hits, at_bats=45, seed=1, draws=4000, progress=False)
+    return mx.BattingMixture(2).fit(PLAYERS.hits, at_bats=45, seed=1, draws=8000, progress=False)
 
 
 @pytest.fixture(scope="module")

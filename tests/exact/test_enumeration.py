@@ -131,7 +131,7 @@ def sample(kernel, weights, how, monkeypatch):
     monkeypatch.setattr(ScalarProgram, "moves", 4 * (how == "moves"))
     monkeypatch.setattr(ScalarProgram, "jumps", 60 * (how == "jumps"))
     model = mx.Mixture(KERNELS[kernel][0], WEIGHTS[weights][0])
-    sampler, draws = ("nuts", 1500) if how == "nuts" else ("gibbs", 2500)
+    sampler, draws = ("nuts", 2400) if how == "nuts" else ("gibbs", 3000)
     return model.fit(
         KERNELS[kernel][1],
         seed=1,

@@ -21,9 +21,9 @@ POISSON = mx.Poisson(priors.Gamma(2, 0.4))
 COUNTS, GROUP = np.array([0, 1, 9, 1, 8, 14]), np.array([0, 0, 0, 1, 1, 2])
 
 
-def fitted(kernel, prior, data, **placed):
+def fitted(kernel, prior, data, draws=4000, **placed):
     return mx.Mixture(kernel, prior).fit(
-        data, seed=1, chains=2, draws=2000, progress=False, **placed
+        data, seed=1, chains=2, draws=draws, progress=False, **placed
     )
 
 
@@ -137,14 +137,16 @@ def log_evidence(y, df, scale, mu_sd):
     ("kernel", "d", "shift"),
     [
         (mx.Normal(priors.Normal(0, 30), priors.Precision(priors.Gamma(2.5, 2))), 1, 0.27),
-        (mx.MultivariateNormal(mu=priors.Normal(0, 30), cov=priors.InverseWishart(5, 4)), 2, 0.26),
+        (mx.MultivariateNormal(mu=priors.Normal(0, 30), cov=priors.InverseWishart(5, 4)), 2, 0.29),
     ],
     ids=["normal", "multivariate"],
 )
 def test_large_groups_split_and_merge_as_quadrature_says(kernel, d, shift):
     # No draw from so wide a prior fits 400 rows, so only splits and merges can cross.
     noise = np.random.default_rng(1).normal(size=(3, 400, d))
-    y = noise - noise.mean(axis=1, keepdims=True) + np.array([0, 0.03, shift])[:, None, None]
+    # Each group has exactly its mean and a unit covariance, so that neither answer is certain.
+    noise = 400**0.5 * np.linalg.qr(noise - noise.mean(axis=1, keepdims=True)).Q
+    y = noise + np.array([0, 0.03, shift])[:, None, None]
     mass = np.zeros(4)
     together = log_evidence(y.reshape(-1, d), 5, 4, 30)
     for blocks in partitions((0, 1, 2)):
@@ -173,7 +175,7 @@ def test_latent_sticks_agree_with_weighted_draws_from_the_definition():
     error = np.sqrt((values - (values @ weight)[:, None]) ** 2 @ weight**2)
 
     prior = mx.LatentSticks(priors.Gamma(4, 4), priors.LogNormal(0.5, 1), k)
-    fit = fitted(mx.Normal(priors.Normal(0, 1.5), 0.8), prior, y, coords=x)
+    fit = fitted(mx.Normal(priors.Normal(0, 1.5), 0.8), prior, y, draws=10_000, coords=x)
     drawn = fit.idata.posterior
     found = [np.log(flat(drawn["range"])), flat(drawn["alpha"]), flat(drawn["field"])[:, 0]]
     found.append(flat(fit.density_draws([1], coords=3)))

@@ -19,7 +19,7 @@ GRID = np.linspace(-15, 25, 201)
 
 
 def planted(means_by_group):
-    rng = np.random.default_rng(0)
+    """Each cluster's noise is normal quantiles in a random order, so no row strays from it."""
     rows = [
         (name, mean)
         for name, sizes in means_by_group.items()
@@ -27,7 +27,9 @@ def planted(means_by_group):
         for _ in range(n)
     ]
     table = pd.DataFrame(rows, columns=["place", "mean"]).sample(frac=1, random_state=0)
-    return table.assign(y=rng.normal(table["mean"]))
+    cluster = table.groupby("mean")["mean"]
+    noise = stats.norm.ppf((cluster.cumcount() + 0.5) / cluster.transform("size"))
+    return table.assign(y=table["mean"] + noise)
 
 
 SHARED = planted({"a": {0: 45, 6: 5}, "b": {0: 10, 6: 40}, "c": {6: 20, 12: 20}, "lone": {12: 1}})

@@ -109,7 +109,9 @@ def table(rng):
     se = rng.uniform(0.1, 0.5, len(subject))
     y = rng.normal(1 + 2 * (subject % 2), np.hypot(1, se))
     columns = {"y": y, "se": se, "id": [f"s{s:02}" for s in subject], "n": 1 + (subject == 4)}
-    return pd.DataFrame(columns | {"z": np.where(subject < 2, subject, np.nan)})[y > 0]
+    # The labelled subjects have many rows, or the components could trade places.
+    labels = np.where(np.isin(subject, [13, 14]), subject % 2, np.nan)
+    return pd.DataFrame(columns | {"z": labels})[y > 0]
 
 
 @pytest.mark.filterwarnings("ignore:Leave-one-out is unreliable")
