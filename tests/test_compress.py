@@ -74,7 +74,7 @@ def test_twelve_million_rows_have_one_mode():
 
 
 def fitted(y, sampler):
-    return mx.Mixture("normal", 2).fit(y, seed=1, sampler=sampler, progress=False)
+    return mx.Mixture("normal", 2).fit(y, seed=1, sampler=sampler, draws=2500, progress=False)
 
 
 def unknowns(fit):

@@ -58,7 +58,7 @@ def test_the_curve_is_the_density_and_outliers_do_not_squash_it():
 
 def test_the_histogram_allows_for_censoring():
     rng = np.random.default_rng(0)
-    life, watched = rng.exponential(size=(2, 1000))
+    life, watched = rng.exponential(size=(2, 3000))
     data = mx.Intervals(np.minimum(life, watched), np.where(life > watched, np.inf, life))
     heights, edges, _ = fit("exponential", 1, data).plot().patches[0].get_data()
     early = edges[1:] < 1.5

@@ -107,7 +107,9 @@ def test_calibration(prior):
 @pytest.mark.parametrize("prior", ["CommonPlusGroupDP", "NestedDP"])
 @pytest.mark.parametrize("kernel", ["student_t", "shared_normal"])
 def test_calibration_of_steps_that_need_each_row(kernel, prior):
-    assert calibration.main(["--kernel", kernel, "--weights", prior, "--replications", "15"]) == 0
+    seed = np.random.default_rng(1).integers(2**31)  # drawn, so that the seed shift reaches it
+    words = f"--kernel {kernel} --weights {prior} --replications 15 --seed {seed}"
+    assert calibration.main(words.split()) == 0
 
 
 def test_python_codes_equal_stans():

@@ -44,7 +44,7 @@ def test_no_data_gives_back_the_prior(name, kind):
     cuts = np.quantile(expected, [0.1, 0.5, 0.9], axis=0)[:, None]
     sampler = kind(program, prior_draws(problem, 2, 1, rng), rng)
     sampler.windows, sampler.thin = (150,), 8 if kind is Gibbs else 1
-    below = unknowns(sampler.run(4000))[:, varies] <= cuts
+    below = unknowns(sampler.run(4000 if kind is Gibbs else 6000))[:, varies] <= cuts
     assert_shares(below.swapaxes(0, 1), (expected <= cuts).mean(axis=1), resolves=0.1, slack=0.0025)
 
 
