@@ -127,15 +127,14 @@ WEIGHTS = {
 }
 
 
-def sample(kernel, weights, how, monkeypatch):
+def sample(kernel, weights, how, monkeypatch, draws=2500):
     monkeypatch.setattr(ScalarProgram, "moves", 4 * (how == "moves"))
     monkeypatch.setattr(ScalarProgram, "jumps", 60 * (how == "jumps"))
     model = mx.Mixture(KERNELS[kernel][0], WEIGHTS[weights][0])
-    sampler, draws = ("nuts", 2400) if how == "nuts" else ("gibbs", 3000)
     return model.fit(
         KERNELS[kernel][1],
         seed=1,
-        sampler=sampler,
+        sampler="nuts" if how == "nuts" else "gibbs",
         chains=2,
         draws=draws,
         budget=1e-3,
@@ -174,5 +173,6 @@ def test_number_of_clusters(kernel, weights, how, monkeypatch):
 def test_number_of_components(how, monkeypatch):
     likelihood = KERNELS["poisson"][2]()
     mass = np.array([likelihood @ dirichlet(k, 1) for k in range(1, 9)])
-    drawn = sample("poisson", "random-k", how, monkeypatch)._sampled.draws.common["n_components"]
+    fit = sample("poisson", "random-k", how, monkeypatch, draws=5000)
+    drawn = fit._sampled.draws.common["n_components"]
     assert_shares(drawn[:, None] == np.arange(1, 9), mass / mass.sum(), resolves=0.04)
