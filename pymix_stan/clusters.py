@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy
 
-from pymix_stan import matching, partition, predict
+from pymix_stan import labelling, matching, partition, predict
 from pymix_stan.draws import Draws, by_reach, chunk_size
 from pymix_stan.posterior import Posterior
 from pymix_stan.rows import UNKNOWN, Rows
@@ -165,7 +165,7 @@ class Clustering:
             overlap = self._matched.overlap
             room = np.zeros((len(overlap), len(overlap)))
             return scipy.optimize.linear_sum_assignment(np.hstack([overlap, room]), True)[1]
-        location = problem.components.location(self._matched.draws.parameters).mean(axis=0)
+        location = labelling.position(problem.components, self._matched.draws).mean(axis=0)
         units, labels = self._estimate
         known = np.full(len(location), np.inf)
         if (label := self._merged[0].unit_label) is not None:
@@ -220,27 +220,51 @@ class Clustering:
         membership = self.membership(self.posterior.problem.observed.rows)
         return 1 - membership[np.arange(len(membership)), self.labels]
 
-    def panel_similarity(self) -> tuple[np.ndarray, np.ndarray]:
-        """The similarity of the panel's units in order of cluster, and those units."""
-        units, labels = self._estimate
-        panel = self._panel[0]
-        order = np.argsort(self._number[labels][np.searchsorted(units, panel)], kind="stable")
-        return partition.similarity(self.allocations[:, order]), panel[order]
+    @property
+    def sizes(self) -> np.ndarray:
+        """How many units each cluster has."""
+        counts = self.posterior.problem.observed.rows.unit_count
+        return np.bincount(self.labels, counts, self.draws.k)
 
-    def credible_ball(self, prob: float) -> tuple[partition.CredibleBall, np.ndarray]:
-        """The ball around the partition, and the user's unit behind each entry of its bounds."""
-        panel, stands_for = self._panel
+    @cached_property
+    def _panel_units(self) -> np.ndarray:
+        """The user's unit behind each entry of the panel."""
+        panel = self._panel[0]
         rows, place = self.posterior.problem.observed.rows, self._merged[1]
         order = np.argsort(place, kind="stable")
         # The copies of a distinct unit go to the user's equal units in turn.
         ends = np.cumsum(rows.unit_count[order])
         before = np.cumsum(self._merged[0].unit_count) - self._merged[0].unit_count
         copy = np.arange(len(panel)) - np.searchsorted(panel, panel)
-        units = order[np.searchsorted(ends, before[panel] + copy, "right")]
+        return order[np.searchsorted(ends, before[panel] + copy, "right")]
+
+    def panel_similarity(self) -> tuple[np.ndarray, np.ndarray]:
+        """The similarity of the panel's units in order of cluster, and those units."""
+        order = np.argsort(self.labels[self._panel_units], kind="stable")
+        return partition.similarity(self.allocations[:, order]), self._panel_units[order]
+
+    def credible_ball(self, prob: float) -> tuple[partition.CredibleBall, np.ndarray]:
+        """The ball around the partition, and the user's unit behind each entry of its bounds."""
+        units = self._panel_units
         ball = partition.credible_ball(
-            self.labels[units], self.allocations, self.loss, prob=prob, counts=stands_for
+            self.labels[units], self.allocations, self.loss, prob=prob, counts=self._panel[1]
         )
         return ball, units
+
+
+class MostProbable(Clustering):
+    """Each unit in its most probable component. `loss` only measures the credible ball."""
+
+    @cached_property
+    def _own_membership(self) -> np.ndarray:
+        return predict.membership(self.posterior, self.posterior.problem.observed.rows)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return self._own_membership.argmax(axis=1)
+
+    def uncertainty(self) -> np.ndarray:
+        return 1 - self._own_membership.max(axis=1)
 
 
 def _gaps(points: np.ndarray, chosen: np.ndarray) -> np.ndarray:

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymix_stan import labelling, predict, report
-from pymix_stan.draws import total_log_lik
+from pymix_stan import predict, report
 from pymix_stan.posterior import Posterior
-from pymix_stan.starts import Search, log_occam
+from pymix_stan.starts import log_occam
 
 MOST_R_HAT = 1.01
 LEAST_ESS = 400
@@ -157,7 +156,7 @@ def mixing_problems(mixing: Mixing, remedy: str, n_draws: int) -> list[str]:
         problems.append(
             f"The fit is not settled: the chains sit in different modes (R-hat {mixing.r_hat:.2f} "
             f"for {mixing.r_hat_of}), so the share of each mode is unknown and summaries mix them. "
-            "Try more components or another kernel, or priors or labels that pick one mode."
+            "Try more components or another model, or priors that pick one mode."
         )
     elif mixing.r_hat > MOST_R_HAT:
         problems.append(
@@ -175,33 +174,3 @@ def mixing_problems(mixing: Mixing, remedy: str, n_draws: int) -> list[str]:
             "of the posterior. Use sampler='gibbs', fewer components or tighter priors."
         )
     return problems
-
-
-def redundant_components(posterior: Posterior) -> list[str]:
-    """Say so if a finite mixture has components that the data neither need nor pin down."""
-    draws, problem = posterior.draws, posterior.problem
-    alike = labelling.groups(posterior)
-    has_twin = np.bincount(alike)[alike] > 1
-    weight = draws.weight
-    vague = has_twin & (weight.std(axis=0) > 0.35 * weight.mean(axis=0))
-    if problem.weights.clusters_unknown or not vague.any():
-        return []
-    some = draws.thinned(200)
-    log_lik = total_log_lik(problem.components, some, problem.sketch)
-    search = Search(problem.components, problem.sketch, np.random.default_rng(0))
-    smaller = search.without_one(some.take([int(log_lik.argmax())]), np.flatnonzero(has_twin))
-    # Draws fall short of their maximum by half a log unit for each free parameter. The extra
-    # component must gain a whole one for each of its own, which chance does one time in twenty.
-    named = report.variables(problem, draws)
-    own = {name: each for name, each in named.items() if "component" in each.coords}
-    per_component = sum(1 for _ in report.scalars(own)) / draws.k
-    n_free = sum(1 for _ in report.scalars(named)) * (draws.k - 1) / draws.k - 1
-    if log_lik.mean() > smaller - n_free / 2 + per_component:
-        return []
-    empty = np.median(weight, axis=0) * problem.observed.n_units < 2
-    what = "empty" if empty[vague].all() else "empty or duplicates of others"
-    return [
-        f"Components {np.flatnonzero(vague).tolist()} are {what}: the data fit as well with "
-        f"{draws.k - 1}. The density is sound, but not each component's weight and parameters. "
-        "Use fewer components, or DirichletProcess()."
-    ]

@@ -120,13 +120,17 @@ class Fit:
         return self._sampled.problem.weights.clusters_unknown and self.sampling.sampler != "prior"
 
     @cached_property
-    def _clusterings(self) -> dict[str, clusters.Clustering]:
-        return {loss: clusters.Clustering(self._posterior, loss) for loss in ("vi", "binder")}
+    def _clusterings(self) -> dict[str | None, clusters.Clustering]:
+        vi, binder = (clusters.Clustering(self._posterior, loss) for loss in ("vi", "binder"))
+        is_fixed = not self._sampled.problem.weights.clusters_unknown
+        default = clusters.MostProbable(self._posterior) if is_fixed else vi
+        return {None: default, "vi": vi, "binder": binder}
 
-    def _clustering(self, loss: str = "vi") -> clusters.Clustering:
-        if str(loss).lower() not in self._clusterings:
-            raise ValueError(f"loss must be 'vi' or 'binder', not {loss!r}.")
-        return self._clusterings[loss.lower()]
+    def _clustering(self, loss: str | None = None) -> clusters.Clustering:
+        key = None if loss is None else str(loss).lower()
+        if key not in self._clusterings:
+            raise ValueError(f"loss must be 'vi', 'binder' or None, not {loss!r}.")
+        return self._clusterings[key]
 
     @property
     def _described(self) -> Draws:
@@ -137,23 +141,31 @@ class Fit:
 
     @cached_property
     def idata(self) -> "xr.DataTree":
-        """The relabelled draws in ArviZ's layout.
+        """The relabelled draws in ArviZ's layout, under the names that `summary` uses.
 
-        Where the number of clusters is unknown, every component is here: first the main one of
-        each cluster of `partition`, then the others by decreasing weight.
+        Where the number of clusters is unknown, those names describe the clusters of `partition`.
+        The components' own draws are then ``raw_weight``, ``raw_mu`` and so on: first the main
+        component of each cluster, then the others by decreasing weight.
         """
-        draws = self._posterior.draws
+        problem, draws = self._sampled.problem, self._posterior.draws
         if self._by_cluster:
             draws = draws.permuted(self._clustering().permutations())
-        return report.tree(self._sampled.problem, draws, self.sampling.sampler == "prior")
+            named = report.beside_clusters(problem, self._described, draws)
+        else:
+            named = report.variables(problem, draws)
+        return report.tree(problem, named, draws, self.sampling.sampler == "prior")
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """A row for each unknown, with the equal-tailed interval of probability `prob`.
 
-        Where the number of clusters is unknown, it describes the clusters of `partition`.
+        Where the number of clusters is unknown, it describes the clusters of `partition`, and
+        the column ``size`` has the number of rows, or subjects, in each.
         """
         named = report.variables(self._sampled.problem, self._described)
-        return report.summary(named, self._sampled.draws.chains, prob)
+        table = report.summary(named, self._sampled.draws.chains, prob)
+        if self._by_cluster:
+            table["size"] = report.by_scalar(named, self._clustering().sizes)
+        return table
 
     def density(self, x: Any, prob: float = 0.95, **observed: Any) -> pd.DataFrame:
         """The posterior mean density at each point, or probability for counts, with its band."""
@@ -264,22 +276,25 @@ class Fit:
             raise ValueError("Only RandomK learns the number of components. Use n_clusters().")
         return _frequencies(self._sampled.draws.common["n_components"], "n_components")
 
-    def partition(self, loss: str = "vi") -> pd.Series:
-        """The cluster of each row, in the partition with the least expected loss.
+    def partition(self, loss: str | None = None) -> pd.Series:
+        """The cluster of each row. Equal rows share a cluster.
 
-        `loss` is "vi" (variation of information) or "binder". Equal rows share a cluster.
+        With a fixed number of components it is the row's most probable one. Otherwise, or if
+        `loss` is given, the partition has the least expected loss: "vi" (variation of
+        information, the default) or "binder".
         """
         return pd.Series(self._clustering(loss).labels, self._observed.unit_index, name="cluster")
 
-    def uncertainty(self, loss: str = "vi") -> pd.Series:
+    def uncertainty(self, loss: str | None = None) -> pd.Series:
         """The probability that each row does not belong to its cluster of `partition`."""
         values = self._clustering(loss).uncertainty()
         return pd.Series(values, self._observed.unit_index, name="uncertainty")
 
-    def credible_ball(self, loss: str = "vi", prob: float = 0.95) -> CredibleBall:
+    def credible_ball(self, loss: str | None = None, prob: float = 0.95) -> CredibleBall:
         """The partitions that bound a credible region around `partition`, each as a Series.
 
-        Beyond 1,000 rows the bounds cover an even sample of the rows.
+        Its radius is a variation of information unless `loss` is "binder". Beyond 1,000 rows the
+        bounds cover an even sample of the rows.
         """
         ball, units = self._clustering(loss).credible_ball(prob)
         order = np.argsort(units, kind="stable")
@@ -318,8 +333,9 @@ class Fit:
     def relabel(self, method: str) -> "Fit":
         """The same draws under another labelling.
 
-        `method` is "stephens" (the default of `fit`), "ecr" or "pivot"; or "order" (by location),
-        "weight" or the name of a parameter, to sort each draw by that.
+        `method` is "stephens", "ecr" or "pivot"; or "order" (by location), "weight" or the name
+        of a parameter, to sort each draw by that. `fit` sorts components that differ in only one
+        parameter, and uses "stephens" for the rest.
         """
         if self._by_cluster or "delta" in self._sampled.draws.common:
             raise ValueError(
@@ -373,7 +389,11 @@ def load(path: str | PathLike[str]) -> Fit:
 
 
 def compare(fits: dict[str, Fit]) -> pd.DataFrame:
-    """Rank fits of the same data by leave-one-out, best first, in ArviZ's table.
+    """Rank fits of the same data by leave-one-out, best first.
+
+    The columns are ``rank``, ``elpd``, ``p``, ``elpd_diff``, ``weight`` (by stacking), ``se``,
+    ``dse``, ``warning`` and ``ok``. Fits that failed their diagnostics come last, with no rank
+    and no weight.
 
     Examples
     --------
@@ -386,4 +406,5 @@ def compare(fits: dict[str, Fit]) -> pd.DataFrame:
     if not isinstance(fits, dict) or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise TypeError("compare takes a dict of fits by name: compare({'two': fit, ...}).")
     scoring.check_comparable({name: fit._scored for name, fit in fits.items()})
-    return scoring.compare({name: fit.loo() for name, fit in fits.items()})
+    is_ok = [fit.diagnostics.ok for fit in fits.values()]
+    return scoring.compare({name: fit.loo() for name, fit in fits.items()}, is_ok)

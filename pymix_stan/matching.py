@@ -11,6 +11,10 @@ from pymix_stan.posterior import Posterior, Problem
 from pymix_stan.rows import Rows
 
 _UNITS_PER_CLUSTER = 16
+_APART = 0.85
+"""A cluster stands apart in a draw where its purity is at least this share of its usual best."""
+_LOOSE = 2.0
+"""And where the mean log density of its own rows is within this of its usual best."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +24,8 @@ class Matched:
     Attributes
     ----------
     draws : Draws
-        The weight of each cluster and, where their number is unknown, its parameters.
+        The weight of each cluster and, where their number is unknown, its parameters given that
+        it stands apart from the others.
     owner : ndarray of shape (draw, component)
         The cluster that each component belongs to.
     main : ndarray of shape (draw, cluster)
@@ -43,18 +48,22 @@ def match(posterior: Posterior, rows: Rows, labels: np.ndarray, counts: np.ndarr
     rows, held = rows.take_units(kept), held[kept]
     n_clusters = held.shape[1]
     pooled, total = [], np.zeros((n_clusters, draws.k))
+    purity = np.empty((len(draws), n_clusters))
     owner, main = np.empty(draws.log_weight.shape, int), np.full((len(draws), n_clusters), -1)
     for at, block in draws.blocks(max(n_clusters, _depth(draws, rows)), 4_000_000):
         overlap = _overlap(components, block, rows, held)
         total += overlap.sum(axis=0)
         owner[at] = overlap.argmax(axis=1)
-        pooled.append(_pooled(posterior.problem, block, overlap, owner[at]))
+        piece, purity[at] = _pooled(posterior.problem, block, overlap, owner[at])
+        pooled.append(piece)
         for chosen, each in zip(main[at], overlap, strict=True):
             cluster, component = scipy.optimize.linear_sum_assignment(each, maximize=True)
             chosen[cluster] = component
-    return Matched(
-        replace(concatenate(pooled), chains=draws.chains), owner, main, total / len(draws)
-    )
+    clusters = concatenate(pooled)
+    if clusters.parameters:
+        is_apart = _stands_apart(components, clusters, purity, rows, held)
+        clusters = _held_over(components, clusters, is_apart)
+    return Matched(replace(clusters, chains=draws.chains), owner, main, total / len(draws))
 
 
 def _sets(draws: Draws, rows: Rows) -> list[np.ndarray]:
@@ -98,16 +107,50 @@ def _overlap(components: Components, draws: Draws, rows: Rows, held: np.ndarray)
     return overlap.swapaxes(1, 2)
 
 
-def _pooled(problem: Problem, draws: Draws, overlap: np.ndarray, owner: np.ndarray) -> Draws:
+def _pooled(
+    problem: Problem, draws: Draws, overlap: np.ndarray, owner: np.ndarray
+) -> tuple[Draws, np.ndarray]:
+    """Each cluster's draws, and its purity: the share of its components' rows that are its own."""
     owned = owner[:, None] == np.arange(overlap.shape[1])[:, None]
     with np.errstate(divide="ignore"):
         log_weight = np.log(np.einsum("sck,sk->sc", owned, draws.weight))
-    if not problem.weights.clusters_unknown:
-        return Draws(log_weight, {})
     # Where a draw merges two clusters, the smaller has no weight and borrows its parameters.
     shares = overlap * owned
-    borrows = shares.sum(axis=2) < 0.1 * overlap.sum(axis=2)
+    borrows = shares.sum(axis=2) < 0.5 * overlap.sum(axis=2)
     shares[borrows] = overlap[borrows]
-    shares /= shares.sum(axis=2, keepdims=True)
+    shares /= shares.sum(axis=2, keepdims=True) + 1e-300
+    purity = np.sum(shares * overlap / overlap.sum(axis=1, keepdims=True), axis=2)
+    if not problem.weights.clusters_unknown:
+        return Draws(log_weight, {}), purity
     parameters = problem.components.pool(draws.parameters, shares)
-    return replace(draws, log_weight=log_weight, parameters=parameters)
+    return replace(draws, log_weight=log_weight, parameters=parameters), purity
+
+
+def _stands_apart(
+    components: Components, clusters: Draws, purity: np.ndarray, rows: Rows, held: np.ndarray
+) -> np.ndarray:
+    """Whether each draw's parameters describe each cluster's own rows.
+
+    They do not if they serve other clusters too, or are so wide that the rows lie in their tail.
+    Some clusters overlap in every draw, so each is judged against its own best twentieth.
+    """
+    is_apart = purity >= _APART * np.quantile(purity, 0.95, axis=0)
+    for c, pure in enumerate(is_apart.T):
+        units = np.flatnonzero(held[:, c])
+        own = rows.take_units(units)
+        parameters = {name: x[pure, c, None] for name, x in clusters.parameters.items()}
+        log_density = own.sum_by_unit(components.log_density(parameters, own))[:, 0]
+        fit = log_density @ held[units, c] / (own.sum_by_unit(np.ones(len(own))) @ held[units, c])
+        is_apart[np.flatnonzero(pure), c] = ~(fit < np.quantile(fit, 0.95, method="lower") - _LOOSE)
+    return is_apart
+
+
+def _held_over(components: Components, clusters: Draws, is_apart: np.ndarray) -> Draws:
+    """Keep each cluster's last parameters while it is not apart. The repeats lower its ESS."""
+    last = np.maximum.accumulate(is_apart * np.arange(len(clusters))[:, None])
+    at = np.maximum(last, is_apart.argmax(axis=0)), np.arange(clusters.k)
+    parameters = {
+        name: values if components.sharing(name, clusters.k).any() else values[at]
+        for name, values in clusters.parameters.items()
+    }
+    return replace(clusters, parameters=parameters)

@@ -29,9 +29,7 @@ def _heading(fit: "Fit") -> list[str]:
             f"The table has the {fit._described.k} clusters of partition(); "
             f"95% of the draws have {low} to {high} clusters."
         )
-        lines.append(
-            "Parameters are those of the components that hold a cluster, which may be wider."
-        )
+        lines.append("A cluster's parameters come from the draws in which it stands apart.")
     return lines
 
 
@@ -47,7 +45,10 @@ def _table(fit: "Fit") -> pd.DataFrame:
         return [*shown, f"{row['ess_bulk']:.0f}", f"{row['r_hat']:.3f}"]
 
     columns = [*located, "ess_bulk", "r_hat"]
-    return pd.DataFrame([digits(row) for _, row in summary.iterrows()], summary.index, columns)
+    table = pd.DataFrame([digits(row) for _, row in summary.iterrows()], summary.index, columns)
+    if fit._by_cluster:
+        table.insert(0, "size", summary["size"].map("{:,.0f}".format, "ignore").fillna(""))
+    return table
 
 
 def _footing(fit: "Fit") -> list[str]:

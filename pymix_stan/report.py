@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _BY_PLACE = {"distribution", "range", "field", "sites", "left_out_mean", "left_out_sd"}
 """Arrays over groups or sites, which get their labels below or are not reported."""
+_RAW = "raw_"
 
 
 def variables(problem: Problem, draws: Draws) -> dict[str, Variable]:
@@ -63,6 +64,19 @@ def _of_groups(weights: groups.GroupWeights, names: pd.Index, draws: Draws) -> d
     return result
 
 
+def beside_clusters(problem: Problem, clusters: Draws, draws: Draws) -> dict[str, Variable]:
+    """The clusters' variables under the summary's names, then those of all the components."""
+    named = variables(problem, clusters)
+    result = {name: each for name, each in named.items() if np.any(each.learned)}
+    for name, each in variables(problem, draws).items():
+        if "component" in each.coords:
+            coords = {_RAW * (dim == "component") + dim: x for dim, x in each.coords.items()}
+            result[_RAW * (name in result) + name] = each._replace(coords=coords)
+        else:
+            result.setdefault(name, each)
+    return result
+
+
 def scalars(named: dict[str, Variable]) -> Iterator[tuple[str, np.ndarray]]:
     """Each learned number, under a name such as ``mu[1]``."""
     for name, (values, coords, learned) in named.items():
@@ -70,6 +84,16 @@ def scalars(named: dict[str, Variable]) -> Iterator[tuple[str, np.ndarray]]:
             if np.broadcast_to(learned, values.shape[1:])[at]:
                 labels = [str(axis[i]) for axis, i in zip(coords.values(), at, strict=True)]
                 yield f"{name}[{', '.join(labels)}]" if labels else name, values[:, *at]
+
+
+def by_scalar(named: dict[str, Variable], by_component: np.ndarray) -> np.ndarray:
+    """For each of `scalars`, the entry of its component, or NaN if it has none."""
+    pieces = []
+    for values, coords, learned in named.values():
+        shape = values.shape[1:]
+        own = np.broadcast_to(by_component if "component" in coords else np.nan, shape[::-1]).T
+        pieces.append(own[np.broadcast_to(learned, shape)])
+    return np.concatenate(pieces)
 
 
 def mixing(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -138,10 +162,11 @@ def axis(index: pd.Index) -> np.ndarray:
     return np.arange(len(index)) if index.nlevels > 1 else index.to_numpy()
 
 
-def tree(problem: Problem, draws: Draws, is_prior: bool) -> "xr.DataTree":
+def tree(
+    problem: Problem, named: dict[str, Variable], draws: Draws, is_prior: bool
+) -> "xr.DataTree":
     from arviz_base import from_dict
 
-    named = variables(problem, draws)
     posterior = {name: draws.by_chain(variable.values) for name, variable in named.items()}
     rows = problem.observed.rows
     observed = {"y": rows.y, **rows.extras}

@@ -1,12 +1,12 @@
 """Leave-one-out cross-validation, and comparison of fits by it."""
 
-import inspect
 import warnings
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from pymix_stan import limits, predict, report
 from pymix_stan.draws import normalise
@@ -128,10 +128,40 @@ def check_comparable(posteriors: dict[str, Posterior]) -> None:
             )
 
 
-def compare(results: dict[str, Any]) -> pd.DataFrame:
-    import arviz_stats
+def compare(results: dict[str, Any], is_ok: list[bool]) -> pd.DataFrame:
+    """The table of leave-one-out results. ArviZ's own has other columns in each version."""
+    scores, ok = list(results.values()), np.array(is_ok)
+    pointwise = np.array([score.elpd_i for score in scores])
+    elpd = np.array([score.elpd for score in scores])
+    order = np.lexsort([-elpd, ~ok])
+    weight = np.zeros(len(scores))
+    if ok.any():
+        weight[ok] = stacking(pointwise[ok])
+    columns = {
+        "rank": pd.arrays.IntegerArray(np.argsort(order), mask=~ok),
+        "elpd": elpd,
+        "p": [score.p for score in scores],
+        "elpd_diff": elpd[order[0]] - elpd,
+        "weight": weight,
+        "se": [score.se for score in scores],
+        "dse": np.sqrt(pointwise.shape[1] * np.var(pointwise[order[0]] - pointwise, axis=1)),
+        "warning": [score.warning for score in scores],
+        "ok": ok,
+    }
+    return pd.DataFrame(columns, list(results)).iloc[order]
 
-    # Later versions of ArviZ round this table unless told not to.
-    rounds = "round_to" in inspect.signature(arviz_stats.compare).parameters
-    unrounded: dict[str, Any] = {"round_to": "none"} if rounds else {}
-    return arviz_stats.compare(results, **unrounded)
+
+def stacking(log_density: np.ndarray) -> np.ndarray:
+    """The weights of the blend with the best log score (Yao et al., 2018), from (fit, unit)."""
+    # Only ratios within a unit matter, and a subject's own density can underflow.
+    density = scipy.special.softmax(log_density, axis=0)
+
+    def loss(root: np.ndarray) -> tuple[float, np.ndarray]:
+        # Squares keep the weights positive, and adding their sum makes it 1 at the minimum.
+        blend = root**2 @ density + 1e-300
+        slope = 1 - np.mean(density / blend, axis=1)
+        return root @ root - np.log(blend).mean(), 2 * root * slope
+
+    start = np.full(len(density), len(density) ** -0.5)
+    root = scipy.optimize.minimize(loss, start, jac=True, method="BFGS", tol=1e-9).x
+    return np.round(root**2 / (root @ root), 12)

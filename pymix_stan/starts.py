@@ -7,7 +7,9 @@ once and a component with weight 0 is simply absent.
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 
+from pymix_stan.dense_spots import DenseSpots
 from pymix_stan.draws import Draws, concatenate, log_terms, normalise
 from pymix_stan.kernels import Components
 from pymix_stan.rows import Rows
@@ -22,6 +24,11 @@ _SETTLED = 0.05
 _LADDER = (1, 2, 3, 4, 6, 9, 14, 21, 32, 48, 72)
 _LADDER_ROWS = 5000
 _ABSENT = -1e4
+_CORE = 0.8
+"""A robust start takes rows for far out if twice as far from a seed as this share of them."""
+_MORE_STARTS = 24
+_FEW_CLUSTERS = 8
+"""Beyond this many, a fresh start seldom beats a solution that was grown."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +44,17 @@ class Solutions:
         return Solutions(self.draws.take(at), self.share[at], self.log_lik[at], self.score[at])
 
 
+@dataclass(frozen=True, eq=False)
+class Starts:
+    """Memberships to climb from, and parameters near them if there are any.
+
+    Kernels with heavy tails need those to know which rows are far out.
+    """
+
+    share: np.ndarray
+    near: Draws | None = None
+
+
 class Search:
     """EM on a modest number of rows, such as compressed ones."""
 
@@ -44,19 +62,39 @@ class Search:
         self.components, self.rows, self.rng = components, rows, rng
         self.count = np.asarray(rows.unit_count)
         self.estimate = components.estimator(rows)
-        points = components.coordinates(rows).T
-        self.points = (rows.sum_by_unit(points) / rows.sum_by_unit(np.ones(len(rows)))).T
+        self.shapely = components.has_shapely_clusters
+        self.unit_rows = rows.sum_by_unit(np.ones(len(rows)))
+        self.metrics = [
+            (rows.sum_by_unit(points.T) / self.unit_rows).T for points in components.metrics(rows)
+        ]
+        self.scan = DenseSpots(self.metrics[0], self.count)
+        # In one column, moving one component at a time is enough to get between modes.
+        self.is_rugged = self.metrics[0].shape[1] > 1
 
-    def fixed(self, k: int) -> Solutions:
-        """Solutions with `k` components."""
+    def fixed(self, k: int, absent: int | None = None) -> Solutions:
+        """Solutions with `k` components, of which one may be left `absent`."""
         alike = len(self.components.kernels) == 1 and self.rows.unit_label is None
         n_starts = _FIRST_STARTS * (1 if alike else 2 * min(k, 6))
-        found = self._ranked([self.climb(self._seeded([k] * n_starts, k), _CYCLES // 3)])
-        for _ in range(3 * k if k > 1 else 0):
+        slots = np.array([slot for slot in range(k) if slot != absent])
+
+        def afresh(n: int) -> Solutions:
+            share = self._seeded([len(slots)] * n, len(slots))
+            share = share if absent is None else np.insert(share, absent, 0, axis=1)
+            return self.climb(Starts(share), _CYCLES // 3)
+
+        batches, patience = [afresh(n_starts)], 1
+        # Where many starts reach the best solution, a better one is unlikely.
+        if self.is_rugged and np.mean(batches[0].score > batches[0].score.max() - 2) < 0.5:
+            batches, patience = [*batches, afresh(_MORE_STARTS)], 3
+        found = self._ranked(batches)
+        for _ in range(3 * k + patience if len(slots) > 1 else 0):
             best = found.take(slice(1))
-            moved = self._inserted(best, self.rng.integers(k, size=_PROPOSALS))
-            found = self._ranked([found, self.climb(moved, _CYCLES // 3)])
-            if found.score[0] < best.score[0] + 1:
+            # Half the proposals move the component that matters least.
+            moved = self.rng.choice(slots, _PROPOSALS)
+            moved[: _PROPOSALS // 2] = self._least_needed(best, slots)[0]
+            found = self._ranked([found, self.climb(self._inserted(best, moved), _CYCLES // 3)])
+            patience -= found.score[0] < best.score[0] + 1
+            if not patience:
                 break
         return self._polished(found)
 
@@ -65,42 +103,69 @@ class Search:
         known = 0 if self.rows.unit_label is None else int(self.rows.unit_label.max()) + 1
         top = min(most, max(len(self.count) // 4, 2, known + 1))
         sizes = sorted({min(max(size, known), top) for size in _LADDER})
-        ladder = self.climb(self._seeded(sizes, sizes[-1]), 2)
+        ladder = self.climb(Starts(self._seeded(sizes, sizes[-1])), 2)
         # With very many rows, EM this brief always favours the most components.
         temper = 1 - min(1, _LADDER_ROWS / self.count.sum())
         rung = np.argsort(temper * ladder.log_lik - ladder.score)[:1]
-        found = self._with_room(ladder.take(rung), most, known)
-        for _ in range(200):
-            best = found.take(slice(1))
-            present = np.flatnonzero(best.draws.log_weight[0] > _ABSENT)
-            spare = np.setdiff1d(np.arange(best.draws.k), present)[:1]
-            proposals = [best.share, self._inserted(best, np.repeat(spare, _PROPOSALS))]
-            if len(present) > max(known, 1):
-                proposals.append(self._removed(best, present[present >= known]))
-            found = self._ranked([found, self.climb(np.concatenate(proposals), _CYCLES // 5)])
-            if found.score[0] < best.score[0] + 1:
+        found = self._grown(ladder.take(rung), most, known)
+        # Some clusters show only in another metric, or only if several are split at once.
+        while (
+            self.is_rugged and (k := np.sum(found.draws.log_weight[0] > _ABSENT)) <= _FEW_CLUSTERS
+        ):
+            sizes = np.clip(k + np.arange(_MORE_STARTS) // 6, max(known, 2), top).tolist()
+            fresh = self.climb(Starts(self._seeded(sizes, sizes[-1])), _CYCLES // 3)
+            other = self._grown(fresh.take(np.argsort(-fresh.score)[:1]), most, known)
+            if other.score[0] < found.score[0] + 1:
                 break
-            found = self._with_room(found.take(slice(1)), most, known)
+            found = other
         return self._polished(found)
 
-    def without_one(self, draws: Draws, among: np.ndarray) -> float:
-        """The best log-likelihood left when one component of a draw, from `among`, is dropped."""
-        share = log_terms(self.components, draws, self.rows)
-        log_lik = normalise(share) @ self.count
-        start = Solutions(draws, share, log_lik, log_lik)
-        return float(self.climb(self._removed(start, among), _CYCLES).log_lik.max())
+    def _grown(self, found: Solutions, most: int, known: int) -> Solutions:
+        """Add or drop one component at a time, while that gains."""
+        for _ in range(200):
+            best = found = self._with_room(found.take(slice(1)), most, known)
+            present = np.flatnonzero(best.draws.log_weight[0] > _ABSENT)
+            spare = np.setdiff1d(np.arange(best.draws.k), present)[:1]
+            proposals = [Starts(best.share, best.draws)]
+            if len(spare):
+                proposals.append(self._inserted(best, np.repeat(spare, _PROPOSALS)))
+            if len(present) > max(known, 1):
+                slots = self._least_needed(best, present[present >= known])
+                proposals.append(self._removed(best, slots[: _PROPOSALS // 2]))
+            found = self._ranked([best, self.climb(_joined(proposals), _CYCLES // 5)])
+            if found.score[0] < best.score[0] + 1:
+                break
+        return found
+
+    def without_one(self, draw: Draws, among: np.ndarray) -> Solutions:
+        """Solutions near one draw, each with a component from `among` dropped."""
+        start = self.solution(draw)
+        slots = self._least_needed(start, among)[: _PROPOSALS // 2]
+        return self._ranked([self.climb(self._removed(start, slots), _CYCLES)])
+
+    def solution(self, draws: Draws) -> Solutions:
+        """Draws as they are, scored by their likelihood."""
+        _, _, share, log_lik = self._expect(draws)
+        return Solutions(draws, share, log_lik, log_lik)
+
+    def bootstrapped(self, draws: Draws) -> Draws:
+        """Each solution refitted to reweighted rows, which is roughly a draw from its posterior."""
+        count = self.rng.gamma(self.count, size=(len(draws), 1, len(self.count)))
+        for _ in range(_CYCLES // 2):
+            draws = self._maximise(self._expect(draws)[2], draws, count)
+        return draws
 
     def dispersed(self, found: Solutions, chains: int) -> Draws:
         """A start for each chain: the plausible solutions in turn, each on reweighted rows."""
         plausible = np.flatnonzero(found.score >= found.score[0] - PLAUSIBLE)
-        share = found.share[np.resize(plausible, chains)]
+        chosen = found.take(np.resize(plausible, chains))
         # A Bayesian bootstrap, with twice the posterior's variance.
         count = self.rng.gamma(self.count / 2, 2, size=(chains, 1, len(self.count)))
-        return self._maximise(share, None, 0.05 * self.count + 0.95 * count)
+        return self._maximise(chosen.share, chosen.draws, 0.05 * self.count + 0.95 * count)
 
-    def climb(self, share: np.ndarray, cycles: int) -> Solutions:
+    def climb(self, starts: Starts, cycles: int) -> Solutions:
         """Run EM, with Varadhan and Roland's squared extrapolation of the log terms."""
-        draws = self._maximise(share, None, self.count)
+        draws = self._maximise(starts.share, starts.near, self.count)
         draws, terms, share, log_lik = self._expect(draws)
         reach = 2.0
         for _ in range(cycles):
@@ -149,7 +214,8 @@ class Search:
     def _polished(self, found: Solutions) -> Solutions:
         # EM that was cut short can rank a solution too low, the more so the more rows there are.
         close = found.score >= found.score[0] - 2 * PLAUSIBLE - 1e-3 * self.count.sum()
-        return self._ranked([self.climb(found.share[close][:_PROPOSALS], _CYCLES)])
+        best = found.take(np.flatnonzero(close)[:_PROPOSALS])
+        return self._ranked([self.climb(Starts(best.share, best.draws), _CYCLES)])
 
     def _step(
         self, share: np.ndarray, last: Draws
@@ -175,20 +241,26 @@ class Search:
     def _seeded(self, sizes: list[int], k: int) -> np.ndarray:
         """Shares from k-means++, with `sizes[s]` of the `k` components present in solution s."""
         n_starts, n_units = len(sizes), len(self.count)
+        each = np.arange(n_starts)
+        # These starts expect heavy tails: far rows are no likelier seeds, and get no share.
+        is_robust = each % 4 > 1
         distance = np.full((n_starts, k, n_units), np.inf)
         nearest = np.ones((n_starts, n_units))
         for component in range(k):
             # Of a few candidates, take the one that brings the rows nearest.
             seeds = self._choose(np.repeat(nearest * self.count + 1e-300, 3, axis=0))
-            trial = self._distances(seeds).reshape(n_starts, 3, n_units)
-            reached = np.minimum(trial, nearest[:, None]) if component else trial
-            best = np.argmin(reached @ self.count, axis=1) * (np.arange(n_starts) % 2 | (k > 8))
-            distance[:, component] = trial[np.arange(n_starts), best]
-            nearest = reached[np.arange(n_starts), best]
+            trial = self._distances(seeds, np.repeat(each, 3)).reshape(n_starts, 3, n_units)
+            reached = np.minimum(trial, nearest[:, None]) if component else trial.copy()
+            if not component:
+                reached[is_robust] = self._capped(trial[is_robust])
+            best = np.argmin(reached @ self.count, axis=1) * (each % 2 | (k > 8))
+            distance[:, component] = trial[each, best]
+            nearest = reached[each, best]
         present = np.arange(k) < np.array(sizes)[:, None]
         distance[~present] = np.inf
-        share = (distance <= distance.min(axis=1, keepdims=True)) + 1e-100 * present[..., None]
-        if not self.components.has_shapely_clusters:
+        least = distance.min(axis=1, keepdims=True)
+        share = (distance <= least) + 1e-100 * present[..., None]
+        if not self.shapely:
             # Every other start gives each component a few units at random.
             few = self.rng.random(share[::2].shape) < 12 / n_units
             share[::2] = (few + 0.01 / n_units) * present[::2, :, None]
@@ -197,61 +269,90 @@ class Search:
             blend = self.rng.choice([1e-3, 0.3], size=(n_starts, 1, 1))
             order = self.rng.permuted(np.tile(np.arange(k), (n_starts, 1)), axis=1)
             share = np.take_along_axis(share, order[..., None], axis=1) + blend
-        return share / share.sum(axis=1, keepdims=True)
+        share /= share.sum(axis=1, keepdims=True)
+        share[is_robust] *= (least[is_robust] <= self._capped(least[is_robust])) + 1e-100
+        return share
 
-    def _inserted(self, best: Solutions, slots: np.ndarray) -> np.ndarray:
-        """Shares in which each of `slots` is emptied, then takes the rows around some unit.
+    def _capped(self, distance: np.ndarray) -> np.ndarray:
+        """Squared distances, cut to a few times that within which most units lie."""
+        weights = np.broadcast_to(self.count, distance.shape)
+        usual = np.quantile(
+            distance, _CORE, -1, keepdims=True, method="inverted_cdf", weights=weights
+        )
+        return np.minimum(distance, 4 * usual)
+
+    def _inserted(self, best: Solutions, slots: np.ndarray) -> Starts:
+        """Starts in which each of `slots` is emptied, then takes the rows around some unit.
 
         A unit near the edge of its component splits it by location and one near the middle by
         spread; a small part picks up a rare cluster or an outlier.
         """
-        if not len(slots):
-            return best.share[:0]
-        share = self._removed(best, slots, every=True)
-        each = np.arange(len(slots))
-        terms = log_terms(self.components, best.draws, self.rows)
-        misfit = -normalise(terms)[0] / self.rows.sum_by_unit(np.ones(len(self.rows)))
-        odds = np.where(each[:, None] % 2, self.count, np.exp(misfit - misfit.max()) * self.count)
-        seeds = self._choose(odds)
+        misfit = -normalise(log_terms(self.components, best.draws, self.rows))[0] / self.unit_rows
+        odds = np.exp(misfit - misfit.max()) * self.count
+        seeds = self._choose(np.where(np.arange(len(slots))[:, None] % 2, self.count, odds))
         seeds[0] = np.argmax(misfit)
-        owned = share[each, share[each, :, seeds].argmax(axis=1)]
-        order = np.argsort(self._distances(seeds), axis=1)
-        mass = np.take_along_axis(owned * self.count, order, axis=1)
         part = np.resize([0.0, 0.5, 0.03, 0.5, 0.15, 0.5, 0.01, 0.15], len(slots))[:, None]
+        each, share = np.arange(len(slots)), self._removed(best, slots).share
+        parent = share[each, :, seeds].argmax(axis=1)
+        owned = share[each, parent]
+        order = np.argsort(self._distances(seeds, each // 2 + each % 2), axis=1)
+        mass = np.take_along_axis(owned * self.count, order, axis=1)
         near = np.empty(owned.shape, bool)
         within = np.cumsum(mass, axis=1) - mass <= part * mass.sum(axis=1, keepdims=True)
         np.put_along_axis(near, order, within, axis=1)
         moved = np.where(near, 0.99 * owned, 0)
+        room = (best.share[0] @ self.count) @ best.share[0] / 2
+        if self.shapely and (spot := self.scan.densest(-misfit, room)).any():
+            share, slots = np.concatenate([share, share[:1]]), np.append(slots, slots[0])
+            parent = np.append(parent, (share[0] @ spot).argmax())
+            each, moved = np.arange(len(slots)), np.vstack([moved, 0.99 * spot])
         share *= 1 - moved[:, None]
         share[each, slots] = moved + 1e-100
-        return share
+        source = np.tile(np.arange(best.draws.k), (len(slots), 1))
+        source[each, slots] = parent
+        copies = best.draws.rearranged(lambda values: values[0, source])
+        return Starts(share, copies if len(self.components.kernels) == 1 else None)
 
-    def _removed(self, best: Solutions, slots: np.ndarray, every: bool = False) -> np.ndarray:
-        """Shares in which each of `slots`, or of the few that matter least, is emptied."""
-        terms = log_terms(self.components, best.draws, self.rows)
-        if not every:
-            with np.errstate(divide="ignore"):
-                kept = np.log1p(-np.minimum(best.share[0, slots], 1 - 1e-12)) @ self.count
-                kept -= np.log1p(-np.minimum(best.draws.weight[0, slots], 0.999)) * self.count.sum()
-            slots = slots[np.argsort(-kept)[: _PROPOSALS // 2]]
-        share = np.repeat(terms, len(slots), axis=0)
+    def _least_needed(self, best: Solutions, slots: np.ndarray) -> np.ndarray:
+        """`slots` in order of what the log-likelihood loses without each."""
+        with np.errstate(divide="ignore"):
+            kept = np.log1p(-np.minimum(best.share[0, slots], 1 - 1e-12)) @ self.count
+            kept -= np.log1p(-np.minimum(best.draws.weight[0, slots], 0.999)) * self.count.sum()
+        return slots[np.argsort(-kept)]
+
+    def _removed(self, best: Solutions, slots: np.ndarray) -> Starts:
+        """Starts in which each of `slots` is emptied."""
+        share = np.repeat(log_terms(self.components, best.draws, self.rows), len(slots), axis=0)
         share[np.arange(len(slots)), slots] = -np.inf
         normalise(share)
-        return np.nan_to_num(share)
+        return Starts(np.nan_to_num(share), best.draws.take([0] * len(slots)))
 
     def _with_room(self, best: Solutions, most: int, known: int) -> Solutions:
         """One solution with its absent components dropped, but for one spare."""
         sizes = best.share[0] @ self.count
-        keep = (sizes > 0.5) | (np.arange(len(sizes)) < known)
-        share = np.pad(best.share[:, keep], ((0, 0), (0, int(keep.sum() < most)), (0, 0)))
-        return self.climb(share / np.maximum(share.sum(axis=1, keepdims=True), 1e-300), 0)
+        keep = np.flatnonzero((sizes > 0.5) | (np.arange(len(sizes)) < known))
+        source = np.append(keep, keep[: int(len(keep) < most)])
+        share = best.share[:, source] * (np.arange(len(source)) < len(keep))[:, None]
+        share /= np.maximum(share.sum(axis=1, keepdims=True), 1e-300)
+        return self.climb(Starts(share, best.draws.rearranged(lambda x: x[:, source])), 0)
 
     def _choose(self, odds: np.ndarray) -> np.ndarray:
         ends = np.cumsum(odds, axis=1)
         return (ends < self.rng.random((len(ends), 1)) * ends[:, -1:]).sum(axis=1)
 
-    def _distances(self, units: np.ndarray) -> np.ndarray:
-        return np.square(self.points - self.points[units, None]).sum(axis=2)
+    def _distances(self, units: np.ndarray, turns: np.ndarray) -> np.ndarray:
+        """Squared distances from each of `units`, with the metrics taken in `turns`."""
+        result = np.empty((len(units), len(self.count)))
+        for number, points in enumerate(self.metrics):
+            at = turns % len(self.metrics) == number
+            result[at] = scipy.spatial.distance.cdist(points[units[at]], points, "sqeuclidean")
+        return result
+
+
+def _joined(starts: list[Starts]) -> Starts:
+    near = [each.near for each in starts if each.near is not None]
+    share = np.concatenate([each.share for each in starts])
+    return Starts(share, concatenate(near) if len(near) == len(starts) else None)
 
 
 def log_occam(components: Components, draws: Draws, n_units: float) -> np.ndarray:

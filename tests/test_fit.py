@@ -28,8 +28,9 @@ def case(request):
     """A fit, its data, and weight times density shaped (draw, component, row)."""
     y = np.random.default_rng(0).normal(np.repeat([0, 5, 10], 25))
     result = fit("normal", request.param, y)
+    prefix = "raw_" if request.param is DP else ""
     weight, mu, sigma = (
-        result.idata.posterior[name].values.reshape(4000, -1, 1)
+        result.idata.posterior[prefix + name].values.reshape(4000, -1, 1)
         for name in ("weight", "mu", "sigma")
     )
     return result, y, weight * stats.norm.pdf(y, mu, sigma)

@@ -174,6 +174,10 @@ class Components(ABC):
     def coordinates(self, rows: Rows) -> np.ndarray:
         """The rows as points, shaped (row, dimension), whose distances suggest clusters."""
 
+    def metrics(self, rows: Rows) -> list[np.ndarray]:
+        """`coordinates`, then the same points under other metrics that may show other clusters."""
+        return [self.coordinates(rows)]
+
     @abstractmethod
     def location(self, parameters: Parameters) -> np.ndarray:
         """What components are ordered by, shaped (draw, component)."""

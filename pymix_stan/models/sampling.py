@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pymix_stan import backend, compress, diagnostics, labelling
+from pymix_stan import backend, compress, diagnostics, labelling, surplus
 from pymix_stan.diagnostics import Diagnostics, Mixing
 from pymix_stan.draws import Draws, concatenate
 from pymix_stan.fit import Sampling
@@ -56,11 +56,18 @@ def preparing() -> Iterator[Stopwatch]:
 
 
 def sample(
-    sampler: Sampler, settings: Settings, stopwatch: Stopwatch, *, relabels: bool = True
+    sampler: Sampler,
+    settings: Settings,
+    stopwatch: Stopwatch,
+    *,
+    relabels: bool = True,
+    rows_are_estimates: bool = False,
 ) -> tuple[Posterior, np.ndarray | None, Diagnostics, Sampling]:
     """The draws as sampled, the permutations that relabel them, the verdict and the record."""
     with one_blas_thread():
-        return Run(sampler.program.problem, sampler, settings, stopwatch, relabels).finish()
+        return Run(
+            sampler.program.problem, sampler, settings, stopwatch, relabels, rows_are_estimates
+        ).finish()
 
 
 @dataclass
@@ -72,6 +79,8 @@ class Run:
     settings: Settings
     stopwatch: Stopwatch
     relabels: bool = True
+    rows_are_estimates: bool = False
+    """Whether the problem's rows only stand in for the data, so that EM on them proves nothing."""
     compression_error: float = 0.0
     rounding_error: float = 0.0
     restarts: int = 0
@@ -309,13 +318,15 @@ class Run:
                 "Round the data to the digits that matter, so that equal rows merge exactly."
             )
         problems += diagnostics.unidentified(posterior)
-        if self.relabels:
-            problems += diagnostics.redundant_components(posterior)
         notes = self.problem.components.notes(self.problem.rows)
+        notes += adequacy.lack_of_fit(posterior) + surplus.nearly_empty(posterior)
+        if self.rows_are_estimates:
+            notes += surplus.ill_determined(posterior)
+        elif self.relabels:
+            problems += surplus.redundant(posterior)
         if self.rounding_error > rounding.TOLERANCE:
             (problems if self.rounding_error > 1 else notes).append(
                 f"The rounding of the values can move the posterior by {self.rounding_error:.2g} "
                 f"sds, and {self._obstacle}. Change that, or state a finer resolution=."
             )
-        notes += adequacy.lack_of_fit(posterior)
         return Diagnostics(problems, notes, mixing.r_hat, mixing.ess, mixing.divergences)

@@ -146,7 +146,9 @@ class PopulationPK(Specification):
         settings = Settings.checked(seed, chains, draws, budget, progress)
         with preparing() as stopwatch:
             model, study, started = self._begin(table, covariates, lloq, sampler, settings)
-        posterior, permutations, verdict, record = sample(started, settings, stopwatch)
+        posterior, permutations, verdict, record = sample(
+            started, settings, stopwatch, rows_are_estimates=True
+        )
         verdict = _adapted(verdict, study)
         posterior = population.with_subjects(posterior, study)
         misfit = checking.predictive_notes(posterior, study, self.error)
@@ -240,12 +242,5 @@ class _Lkj:
 
 
 def _adapted(verdict: Diagnostics, study: Study) -> Diagnostics:
-    """The verdict on a mixture of points, as it applies to subjects."""
-    problems, notes = [], study.notes + verdict.notes
-    for problem in verdict.problems:
-        # Spare components are judged on shrunken estimates, which can hide a real subpopulation.
-        if problem.startswith("Components "):
-            notes.append(f"Judging by rough estimates of the subjects: c{problem[1:]}")
-        else:
-            problems.append(problem.replace(" or another kernel", "").replace(" or labels", ""))
-    return replace(verdict, problems=problems, notes=notes)
+    """The verdict, with what reading the event table found."""
+    return replace(verdict, notes=study.notes + verdict.notes)

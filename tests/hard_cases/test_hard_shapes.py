@@ -42,7 +42,7 @@ def test_rounded_normal_has_no_spikes(fit, rng):
 
 def test_two_values_do_not_collapse_sigma(fit):
     result = fit("normal", DP, np.repeat([0.0, 1.0], 500))
-    assert result.idata.posterior["sigma"].min() > 0.1
+    assert result.idata.posterior["raw_sigma"].min() > 0.1
     assert result.cdf([0.5])["mean"].item() == pytest.approx(0.5, abs=0.01)
 
 
@@ -52,7 +52,7 @@ def test_ties_at_sites_get_no_spikes(fit, rng):
     x = np.arange(-3, 3.1, 0.5)
     np.testing.assert_allclose(rounded.density(x)["mean"], stats.norm.pdf(x, 0, 2), rtol=0.25)
     two = fit("normal", mx.LatentSticks(), np.repeat([0.0, 1.0], 500), coords=coords)
-    assert two.idata.posterior["sigma"].min() > 0.1
+    assert two.idata.posterior["raw_sigma"].min() > 0.1
 
 
 def test_rounded_positive_values_have_no_spikes(fit, rng):
@@ -87,7 +87,7 @@ def test_heaps_in_finely_recorded_values_get_no_needles(fit, rng):
         rng.normal(size=400), np.repeat([-1.23456, 0.34567, 0.98765, 1.5], [40, 15, 12, 8])
     )
     result = fit("normal", DP, y.round(5))
-    assert result.idata.posterior["sigma"].min() > 0.01
+    assert result.idata.posterior["raw_sigma"].min() > 0.01
     assert "-1.23456 (40 times)" in str(result.diagnostics)
 
 

@@ -251,20 +251,47 @@ class MultivariateComponents(TableComponents):
         usual = np.exp(np.sum(heft * np.log(own + floor), axis=1) / heft.sum(axis=1))[:, None]
         # A component with few rows for its columns borrows the usual variances.
         borrowed = np.maximum((3 if self.kernel.covariance == "diagonal" else 2 * d + 2) - sizes, 0)
-        variance = (sizes[..., None] * own + borrowed[..., None] * usual) / (sizes + borrowed)[
-            ..., None
-        ]
-        cov = variance + floor
+        kept = (sizes / (sizes + borrowed))[..., None]
+        cov = variance = kept * own + (1 - kept) * usual + floor
         if self.kernel.covariance != "diagonal":
-            scatter = weighted @ residual.swapaxes(-1, -2)
-            cov = scatter / (sizes + borrowed + 1)[..., None, None]
-            cov[..., range(d), range(d)] = variance + floor
+            cov = weighted @ residual.swapaxes(-1, -2) / sizes[..., None, None]
+            cov[..., range(d), range(d)] = own * (1 + 1e-9) + floor
+            cov = self._shrunk(cov, sizes[..., None, None], kept, variance)
+        return {
+            "mu": mu + self.centre,
+            "cov": np.broadcast_to(cov, mu.shape[:2] + cov.shape[2:]).copy(),
+        }
+
+    def _shrunk(
+        self, cov: np.ndarray, sizes: np.ndarray, kept: np.ndarray, variance: np.ndarray
+    ) -> np.ndarray:
+        """Sample covariances drawn towards the prior's scale, as the posterior draws them.
+
+        A learned scale follows each column's variance given the others. Its marginal variance
+        would swamp the narrow directions of correlated columns.
+        """
+        prior, eye = self.kernel.cov, np.eye(cov.shape[-1])
+        filled = np.where(eye, variance[..., None], kept[..., None] * cov)
         if self.kernel.covariance == "shared":
-            cov[:] = np.average(cov, 1, sizes[..., None, None] * np.ones(cov.shape), keepdims=True)
-        return {"mu": mu + self.centre, "cov": cov}
+            total = sizes.sum(axis=1, keepdims=True)
+            cov, filled = (np.sum(sizes * x, axis=1, keepdims=True) / total for x in (cov, filled))
+            sizes, kept = total, np.ones((len(cov), 1, 1))
+        if self.is_hierarchical:
+            precision = np.diagonal(np.linalg.inv(filled * (1 + 1e-9 * eye)), axis1=-2, axis2=-1)
+            scale = prior.df * kept.sum(axis=1) / np.sum(kept * precision, axis=1)
+        else:
+            scale = np.array([prior.scale])
+        return (sizes * cov + scale[:, None, None] * eye) / (sizes + prior.df)
 
     def coordinates(self, rows: Rows) -> np.ndarray:
         return np.nan_to_num((rows.y - self.centre) / self.scale)
+
+    def metrics(self, rows: Rows) -> list[np.ndarray]:
+        standard = self.coordinates(rows)
+        covariance = np.atleast_2d(np.cov(standard.T, aweights=rows.count, bias=True))
+        variances, axes = np.linalg.eigh(covariance)
+        white = standard @ axes / np.sqrt(variances + 1e-10 * variances.max() + 1e-300)
+        return [standard, white, standard * self.scale / self.scale.max()]
 
     def location(self, parameters: Parameters) -> np.ndarray:
         return parameters["mu"][..., 0]

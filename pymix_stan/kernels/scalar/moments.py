@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from pymix_stan.kernels.scalar.components import ScalarComponents
 
 _FEW_ROWS = 3.0
+_TAILS = (1.0, 2.0, 4.0, 12.0)
+"""The degrees of freedom that a Student-t chooses among."""
 
 
 class MomentMatcher:
@@ -76,11 +78,23 @@ class _Block:
             variance = (sizes * variance + borrowed * usual[:, None]) / (sizes + borrowed)
         with np.errstate(all="ignore"):
             estimates = self.kernel.from_moments(mean, variance)
+        if "nu" in self.limits:
+            estimates = (*estimates[:2], self._likeliest_nu(taken, *estimates[:2]))
         return {
             name: np.fmin(np.fmax(values, self.limits[name][0]), self.limits[name][1])
             for name, values in zip(self.kernel.domains, estimates, strict=True)
             if name in self.limits
         }
+
+    def _likeliest_nu(self, taken: np.ndarray, mu: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+        """Under light tails a far row would seem to need a component of its own."""
+        nu = np.clip(_TAILS, *self.limits["nu"])
+        points = Rows.of(self.values)
+        each = self.kernel.log_density(
+            points, mu[..., None], sigma[..., None], nu[:, None, None, None]
+        )
+        fit = np.vecdot(each, taken) + self.kernel.learned["nu"].log_density(nu)[:, None, None]
+        return nu[fit.argmax(axis=0)]
 
 
 def _towards_neighbour(rows: Rows) -> np.ndarray:
