@@ -204,10 +204,11 @@ class Fit:
         points = self._observed if x is None else self._points(x, observed)
         if x is not None:
             predict.check_possible(self._posterior, points)
+        rows = points.rows if x is None else predict.in_training_cells(self._posterior, points.rows)
         if self._by_cluster:
-            values = self._clustering().membership(points.rows)
+            values = self._clustering().membership(rows)
         else:
-            values = predict.membership(self._posterior, points.rows)
+            values = predict.membership(self._posterior, rows)
         columns = pd.RangeIndex(values.shape[1], name="component")
         return pd.DataFrame(values, points.unit_index, columns, copy=False)
 

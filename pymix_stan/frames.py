@@ -61,6 +61,14 @@ def dependent_columns(values: np.ndarray) -> np.ndarray:
     norms = np.linalg.norm(values, axis=0)
     if not norms.all():
         return np.flatnonzero(norms == 0)
+    constant = np.flatnonzero(np.ptp(values, axis=0) <= 1e-13 * np.abs(values[0]))
+    if len(constant) > 1:
+        return constant
+    if len(constant):
+        # Beside an intercept, only a column's differences count, however far from 0 it lies.
+        centred = values - values.mean(axis=0)
+        centred[:, constant] = 1
+        values, norms = centred, np.linalg.norm(centred, axis=0)
     _, singular, directions = np.linalg.svd(np.linalg.qr(values / norms, mode="r"))
     if len(singular) == values.shape[1] and singular[-1] > 1e-7:
         return np.zeros(0, int)

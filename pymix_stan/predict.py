@@ -1,6 +1,7 @@
 """Densities, memberships and new data under the draws, worked out a few rows at a time."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from pymix_stan.draws import (
 from pymix_stan.kernels import Binomial, Poisson
 from pymix_stan.observations import Observations, clipped, outside
 from pymix_stan.posterior import Posterior
+from pymix_stan.resolution import Steps
 from pymix_stan.rows import Rows
 from pymix_stan.weights import covariates
 
@@ -47,6 +49,16 @@ def new_rows(posterior: Posterior, x: Any, given: dict[str, Any]) -> Observation
         fault = f"has labels beyond the {posterior.draws.k} components"
         observed.refuse(label[observed.rows.units] >= posterior.draws.k, fault, "Count from 0.")
     return observed
+
+
+def in_training_cells(posterior: Posterior, rows: Rows) -> Rows:
+    """New rows with the cells of the nearest training values, if those have any."""
+    training = posterior.problem.rows
+    if "resolution" not in training.extras:
+        return rows
+    widths = Steps.of(training.y, training.extras["resolution"]).at(rows.y)
+    widths[posterior.problem.components.is_mass(rows) | np.isinf(rows.y)] = 0
+    return replace(rows, extras=rows.extras | {"resolution": widths})
 
 
 def check_possible(posterior: Posterior, observed: Observations) -> None:

@@ -22,6 +22,11 @@ def _heading(fit: "Fit") -> list[str]:
         f"{draws.chains} chains of {len(draws) // draws.chains:,} draws "
         f"({record.sampler}, seed {record.seed}); lower and upper bound 95%",
     ]
+    if steps := [
+        f"{name} {low:.3g}" + f" to {high:.3g}" * (high > low)
+        for name, (low, high) in record.resolution.items()
+    ]:
+        lines.append(_wrapped(f"Resolution: {', '.join(steps)}"))
     if fit._by_cluster:
         probability = fit.n_clusters()
         low, high = probability.index[probability.cumsum().searchsorted([0.025, 0.975])]

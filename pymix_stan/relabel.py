@@ -86,8 +86,8 @@ def pivot(
 ) -> _Ints:
     """Bring each draw's parameters closest to a reference, in squared distance.
 
-    Each parameter is standardised over the draws and the components of a group, so its units
-    do not matter.
+    Each parameter is measured by how far its sorted values vary between draws, so its units do
+    not matter, and one that sets the components apart outweighs one that is only noise.
 
     Parameters
     ----------
@@ -112,7 +112,9 @@ def pivot(
     centre, scale = np.empty((2, k, width))
     for group in members:
         centre[group] = parameters[:, group].mean(axis=(0, 1))
-        scale[group] = parameters[:, group].std(axis=(0, 1))
+        # Sorted values do not depend on the labels. Less the first draw, a constant is exactly 0.
+        ranked = np.sort(parameters[:, group], axis=1)
+        scale[group] = np.sqrt((ranked - ranked[0]).var(axis=0).mean(axis=0))
     scale[scale == 0] = 1
     features = ((parameters - centre) / scale).reshape(-1, width)
 
@@ -300,7 +302,7 @@ def _settle(
         template = destinations @ features / len(permutations)
         slope, offset = price(template)
         loss = float(np.vdot(slope, template) + offset.sum())
-        if loss > previous - 1e-10:
+        if loss >= previous - 1e-10:
             return loss, template, permutations
         previous = loss
 

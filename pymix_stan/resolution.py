@@ -145,15 +145,6 @@ def split_heaps(rows: Rows) -> Rows:
     return both.distinct()
 
 
-def like_training(rows: Rows, training: Rows) -> Rows:
-    """New rows with the cells of the nearest training values, if those have any."""
-    if "resolution" not in training.extras:
-        return rows
-    steps = Steps.of(training.y, training.extras["resolution"]).at(rows.y)
-    steps[rows.is_interval | np.isinf(rows.y)] = 0
-    return Rows(rows.y, rows.count, rows.extras | {"resolution": steps})
-
-
 def read(given: Any, names: list[Any], index: pd.Index) -> list[float | np.ndarray | None]:
     """The argument ``resolution=`` for each column: a number, one for each row, or None."""
     if isinstance(given, pd.DataFrame):

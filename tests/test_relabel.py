@@ -73,12 +73,19 @@ def test_permute_moves_trailing_axes_together(rng):
 def test_pivot_minimises_the_standardised_distance(rng):
     units = np.array([1e-6, 1, 1e6])
     parameters, reference = rng.normal(size=(50, 4, 3)) * units, rng.normal(size=(4, 3)) * units
-    scale = parameters.std(axis=(0, 1))
+    scale = np.sqrt(np.sort(parameters, axis=1).var(axis=0).mean(axis=0))
     best = [
         min(allowed(4), key=lambda p: (((draw[p] - reference) / scale) ** 2).sum())
         for draw in parameters
     ]
     assert_array_equal(relabel.pivot(parameters, reference), best)
+
+
+def test_pivot_is_not_misled_by_a_parameter_that_all_components_share(rng):
+    means, sds = 10 * np.arange(5) + rng.normal(0, 0.1, (400, 5)), rng.normal(1, 0.1, (400, 5))
+    switched = relabel.permute(np.dstack([means, sds]), rng.random((400, 5)).argsort(axis=1))
+    restored = relabel.permute(switched, relabel.pivot(switched))
+    assert restored[..., 0].std(axis=0).max() < 0.2
 
 
 def test_pivot_ignores_units_constants_and_other_groups(rng):

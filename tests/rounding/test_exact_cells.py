@@ -211,3 +211,11 @@ def test_a_shortcut_that_cannot_be_left_is_reported(rng):
     y = np.r_[rng.normal(0.3, 0.4, (300, 2)), rng.normal(6, 1, (300, 2))].round()
     fit = mx.Mixture("multivariate_normal", 2).fit(y, sampler="nuts", draws=100, **QUIET)
     assert "only the Gibbs sampler takes the cells" in str(fit.diagnostics)
+
+
+def test_a_training_value_given_anew_has_its_training_membership(rng):
+    y = np.r_[rng.normal(0, 0.4, 300), rng.normal(2, 1, 300)].round()
+    fit = mx.Mixture("normal", 2).fit(y, resolution=1, **QUIET)
+    assert CELLS in fit.sampling.repairs
+    pd.testing.assert_frame_equal(fit.membership(y), fit.membership(), check_index_type=False)
+    assert "Resolution: y 1\n" in str(fit)
