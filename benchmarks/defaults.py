@@ -1,8 +1,9 @@
 """Fit 30 data sets with no options, and check that none is wrong without saying so.
 
-    python benchmarks/defaults.py first|second|SEED [name ...]
+    python benchmarks/defaults.py first|second|SEED [--tables] [name ...]
 
-The first two sets are fixed, and a number draws a set at random.
+The first two sets are fixed, and a number draws a set at random: of single columns, or with
+--tables of 20 tables.
 
 A fit is *wrong* if a column's distribution function leaves the 99.9% Dvoretzky-Kiefer-Wolfowitz
 band around the empirical one or, for synthetic data, around the true one; or if a true parameter
@@ -17,7 +18,7 @@ import warnings
 import numpy as np
 import pandas as pd
 from default_cases import SETS, Case
-from drawn_cases import drawn
+from drawn_cases import drawn, drawn_tables
 from scipy import stats
 
 import pymix_stan as mx
@@ -76,12 +77,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("set")
     parser.add_argument("names", nargs="*")
-    options = parser.parse_args()
+    parser.add_argument("--tables", action="store_true")
+    options = parser.parse_intermixed_args()
     print("data                             rows       ok     R-hat   ESS   gap    z  CPU s")
     if options.set in SETS:
         cases = [case for source in SETS[options.set] for case in source()]
     else:
-        cases = drawn(int(options.set))
+        cases = (drawn_tables if options.tables else drawn)(int(options.set))
     cases = [case for case in cases if case.name in options.names or not options.names]
     passed, wrong, silent = np.sum([run(case) for case in cases], axis=0)
     print(f"{passed} of {len(cases)} passed; {wrong} wrong, {silent} without saying so")

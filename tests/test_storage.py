@@ -238,7 +238,12 @@ def test_loading_needs_no_cmdstan(fit, path):
 
 def test_format_1_still_gives_its_results():
     expected = json.loads((make_format_1.HERE / "format_1.json").read_text())
-    results = make_format_1.results(mx.load(make_format_1.HERE / "format_1.nc"))
+    fit = mx.load(make_format_1.HERE / "format_1.nc")
+    results = make_format_1.results(fit)
+    # A cluster's own parameters are now those of the draws in which it stands apart.
+    kept = ~fit.summary().index.str.startswith(("mu", "sigma"))
+    for recorded in (results, expected):
+        recorded["summary"] = np.array(recorded["summary"])[kept]
     for name, values in expected.items():
         np.testing.assert_allclose(results[name], values, rtol=1e-9, atol=1e-12, err_msg=name)
 
