@@ -220,7 +220,9 @@ class Run:
         if repair := self._repair_rows(posterior):
             return repair
         negligible = diagnostics.negligible_chains(posterior)
-        if negligible.any() and self.restarts < _MOST_RESTARTS:
+        # A dear run with no budget left is too short to converge from any start.
+        is_hopeless = self._is_dear(_PILOT_DRAWS) and self._steps_left() < _FEWEST_STEPS
+        if negligible.any() and self.restarts < _MOST_RESTARTS and not is_hopeless:
             self.restarts += 1
             draws = posterior.draws
             good = draws.by_chain(np.arange(len(draws)))[~negligible].ravel()

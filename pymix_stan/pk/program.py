@@ -75,7 +75,10 @@ class PKProgram(Program):
 
     def with_kernel(self, data: Data, *more: int) -> Data:
         censoring = [Option.INTERVALS] if self.study.censored.any() else []
-        return super().with_kernel(data, *more, *censoring)
+        data = super().with_kernel(data, *more, *censoring)
+        # Here every sample has a subject, so the field is no option.
+        options = [option for option in data["options"] if option != Option.SUBJECTS]
+        return data | {"options": options, "n_options": len(options)}
 
     def guided_by(self, draws: Draws) -> Self:
         """This program with its guide moved to the subjects' posterior means."""
