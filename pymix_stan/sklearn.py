@@ -25,7 +25,7 @@ class BayesianMixture(DensityMixin, BaseEstimator):
     n_components : int or None
         The number of components; None is a Dirichlet process, which finds the clusters itself.
     covariance : {"full", "shared", "diagonal"}
-    chains, draws, budget
+    resolution, chains, draws, budget
         As in `Mixture.fit`.
     random_state : int, RandomState or None
 
@@ -50,6 +50,7 @@ class BayesianMixture(DensityMixin, BaseEstimator):
         n_components: int | None = None,
         *,
         covariance: str = "full",
+        resolution: Any = None,
         chains: int = 4,
         draws: int | None = None,
         budget: float = BUDGET,
@@ -57,6 +58,7 @@ class BayesianMixture(DensityMixin, BaseEstimator):
     ) -> None:
         self.n_components = n_components
         self.covariance = covariance
+        self.resolution = resolution
         self.chains = chains
         self.draws = draws
         self.budget = budget
@@ -83,7 +85,8 @@ class BayesianMixture(DensityMixin, BaseEstimator):
         if table.shape[1] == 1 and table.notna().all(axis=None):
             kernel = Normal(shared="sigma" if self.covariance == "shared" else ())
         weights = DirichletProcess() if self.n_components is None else self.n_components
-        settings = {name: getattr(self, name) for name in ("chains", "draws", "budget")}
+        names = ("resolution", "chains", "draws", "budget")
+        settings = {name: getattr(self, name) for name in names}
         self.fit_ = Mixture(kernel, weights).fit(
             table, seed=self._seed(), progress=False, **settings
         )

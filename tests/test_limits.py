@@ -50,7 +50,7 @@ def test_refusals_fit_under_a_cap_on_memory():
 @pytest.mark.filterwarnings("ignore::pymix_stan.ConvergenceWarning")
 def test_shortcuts_for_very_many_rows_change_nothing_that_matters(monkeypatch):
     rng = np.random.default_rng(2)
-    y = rng.normal(size=(600, 2)) + 3 * rng.integers(2, size=(600, 1))
+    y = rng.normal(size=(2000, 2)) + 3 * rng.integers(2, size=(2000, 1))
     fit = mx.Mixture("multivariate_normal", 2).fit(y, seed=1, progress=False)
     exact = fit.loo(), fit.membership()
     monkeypatch.setattr(mx.scoring, "_MANY_ROWS", 0)
@@ -59,7 +59,7 @@ def test_shortcuts_for_very_many_rows_change_nothing_that_matters(monkeypatch):
     monkeypatch.setattr(mx.posterior, "_MOST_ROW_CELLS", 0)
     thinned = fit.relabel("order")
     assert len(thinned._posterior.for_rows.draws) == 400
-    # A membership's posterior sd is at most 0.1 here, and so its error about 0.005.
+    # A membership's posterior sd is about 0.06 at most here, and so its error 0.003.
     np.testing.assert_allclose(thinned.membership(), exact[1], atol=0.02)
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import subprocess
@@ -132,6 +133,11 @@ def test_an_interrupt_stops_every_worker_and_chain(send, where, tmp_path):
                 time.sleep(0.02)
             send(python.pid, signal.SIGINT)
             errors = python.communicate(timeout=30)[1]
+            # An orphan that has ended stays in the group until init collects it.
+            with contextlib.suppress(ProcessLookupError):
+                for _ in range(500):
+                    os.killpg(python.pid, 0)
+                    time.sleep(0.02)
         finally:
             with pytest.raises(ProcessLookupError):  # all were in Python's process group
                 os.killpg(python.pid, signal.SIGKILL)

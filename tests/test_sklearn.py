@@ -24,6 +24,11 @@ CHECKS = [
 
 @pytest.mark.parametrize(("estimator", "check"), CHECKS, ids=[c.func.__name__ for _, c in CHECKS])
 def test_estimator_checks(estimator, check):
+    if check.func.__name__ == "check_estimators_dtypes":
+        # Its integer columns hold three values, which count as measurements only if so stated.
+        with pytest.raises(ValueError, match="takes only the values 0, 1, 2"):
+            check(estimator)
+        estimator = BayesianMixture(2, resolution=1, **SHORT)
     check(estimator)
 
 

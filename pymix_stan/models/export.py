@@ -10,8 +10,14 @@ from pymix_stan.rows import Rows
 
 
 def rows_of(problem: Problem) -> Rows:
-    """The user's rows in the user's order, so that pointwise output lines up with them."""
-    return clipped(problem.observed.rows, problem.observed.truncate)
+    """The user's rows in the user's order, so that pointwise output lines up with them.
+
+    Copies of a heaped value differ in their cells, so such rows are merged and sorted.
+    """
+    rows, truncate = problem.observed.rows, problem.observed.truncate
+    if "resolution" in rows.extras and len(problem.rows) > len(clipped(rows.distinct(), truncate)):
+        return problem.rows
+    return clipped(rows, truncate)
 
 
 def write(folder: Path, program: str, data: Data, inits: list[Data], method: str) -> Path:

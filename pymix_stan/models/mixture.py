@@ -184,7 +184,8 @@ class Mixture(Specification):
 
         The rows are written as given, not compressed. Returns the path of the Stan file, whose
         first lines give the commands. The sampler is NUTS unless the model needs Gibbs. Rounded
-        values are written as cells if `resolution` is given, or if clusters could settle on ties.
+        values are written as cells if `resolution` is given, or if clusters could settle on ties;
+        where values are heaped, equal rows are then merged and sorted.
         """
         settings = Settings.checked(seed, 4, None, BUDGET, False)
         sampler = self._sampler(sampler or "auto")

@@ -82,12 +82,15 @@ def test_values_heaped_on_fives_have_no_spikes(fit, rng):
     np.testing.assert_allclose(density, stats.norm.pdf(0, 0, 20), rtol=0.3)
 
 
-def test_heaps_in_finely_recorded_values_get_no_needles(fit, rng):
+def test_heaps_in_finely_recorded_values_are_named_and_leave_the_rest_smooth(fit, rng):
     y = np.append(
         rng.normal(size=400), np.repeat([-1.23456, 0.34567, 0.98765, 1.5], [40, 15, 12, 8])
     )
     result = fit("normal", DP, y.round(5))
-    assert result.idata.posterior["raw_sigma"].min() > 0.01
+    # Forty copies to five places are an atom. What must not happen is needles on the other rows.
+    others = y[:400][(np.abs(y[:400, None] - y[400:]).min(axis=1) > 0.05) & (np.abs(y[:400]) < 1)]
+    ratio = result.density(others)["mean"] / (400 / 475 * stats.norm.pdf(others))
+    assert ratio.between(0.5, 2).all()
     assert "-1.23456 (40 times)" in str(result.diagnostics)
 
 

@@ -124,6 +124,8 @@ def test_bad_data_are_named(change, message):
 )
 def test_every_program_rejects_an_option_that_it_would_ignore(program):
     data = example(program)
+    if "y" in data:
+        data["y"] = np.array(data["y"], float if "NaN" in str(data["y"]) else None)
     data |= {"n_options": data["n_options"] + 1, "options": [*data.get("options", []), 99]}
     with pytest.raises(RuntimeError, match="does not take the option 99"):
         backend.generate(program, data, [{}], seed=1)
