@@ -8,6 +8,7 @@ within a bin a mixture's log density is very nearly one.
 from itertools import pairwise
 
 import numpy as np
+import scipy
 
 from pymix_stan.draws import Draws, concatenate, total_log_lik
 from pymix_stan.kernels import Components
@@ -86,13 +87,25 @@ def _rule(*columns: np.ndarray) -> Rule:
         return columns
     half = (values[-1] - values[0]) / 2
     middle = values[0] + half
-    rule = _gauss_rule((values - middle) / half, count)
+    rule = None if _has_dense_spot(values) else _gauss_rule((values - middle) / half, count)
     rule = rule and _with_whole_weights(*rule)
     if rule:
         means = (np.full(POINTS, np.average(x, weights=count)) for x in carried)
         return np.clip(middle + half * rule[0], values[0], values[-1]), rule[1], *means
     cut = min(int(np.searchsorted(values, middle, "right")), len(values) - 1)
     return _joined([_rule(*(x[part] for x in columns)) for part in (slice(cut), slice(cut, None))])
+
+
+def _has_dense_spot(values: np.ndarray) -> bool:
+    """Whether some values lie far closer together than chance allows, by a scan statistic.
+
+    Nodes would blur such a cluster, and draws that never find it cannot show the error.
+    """
+    n = len(values)
+    gaps = [m for m in (8, 16, 32) if m < n]
+    shortest = np.array([np.min(values[m:] - values[:-m]) for m in gaps])
+    chance = n * scipy.special.gammainc(gaps, n * shortest / (values[-1] - values[0]))
+    return bool((chance < 1e-9).any())
 
 
 def _edges(values: np.ndarray, bins: int) -> np.ndarray:

@@ -37,15 +37,19 @@ class DenseSpots:
         keys = fitted - self._log_density, -self.count
         centres = np.concatenate([np.argsort(key)[:_CENTRES] for key in keys])
         distance = scipy.spatial.distance.cdist(self.points[centres], self.points)
-        radius, mass = np.sort(distance), self.count[np.argsort(distance)].cumsum(axis=1)
+        order = np.argsort(distance)
+        radius, mass = np.sort(distance), self.count[order].cumsum(axis=1)
         radius = (radius[:, :-1] + radius[:, 1:]) / 2 + 1e-300
+        # The model's mass in each ball, shell by shell. By volume, a broad peak would stand out.
+        shells = np.diff((radius / radius[:, -1:]) ** d, prepend=0)
+        expected = np.cumsum(shells * np.exp(fitted - fitted.max())[order[:, :-1]], axis=1) + 1e-300
         inner = np.arange(n // 4)
         outer = 2 * inner + _FEWEST
-        # The likelihood ratio for the inner ball's share of the outer's units, against its volume.
-        volume = np.clip((radius[:, inner] / radius[:, outer]) ** d, 1e-300, 1 - 1e-9)
+        # The likelihood ratio for the inner ball's share of the outer's units, against that.
+        due = np.clip(expected[:, inner] / expected[:, outer], 1e-300, 1 - 1e-9)
         held = mass[:, inner] / mass[:, outer]
-        gain = scipy.special.rel_entr(held, volume) + scipy.special.rel_entr(1 - held, 1 - volume)
+        gain = scipy.special.rel_entr(held, due) + scipy.special.rel_entr(1 - held, 1 - due)
         fits = (mass[:, inner] >= _FEWEST) & (mass[:, inner] <= room[centres, None])
-        gain *= mass[:, outer] * (held > volume) * fits
+        gain *= mass[:, outer] * (held > due) * fits
         best = np.unravel_index(gain.argmax(), gain.shape)
         return (distance[best[0]] <= radius[best]) & (gain[best] > 2 * np.log(self.count.sum()))

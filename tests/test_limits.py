@@ -51,13 +51,14 @@ def test_refusals_fit_under_a_cap_on_memory():
 def test_shortcuts_for_very_many_rows_change_nothing_that_matters(monkeypatch):
     rng = np.random.default_rng(2)
     y = rng.normal(size=(2000, 2)) + 3 * rng.integers(2, size=(2000, 1))
-    fit = mx.Mixture("multivariate_normal", 2).fit(y, seed=1, progress=False)
-    exact = fit.loo(), fit.membership()
+    model = mx.Mixture("multivariate_normal", 2)
+    fit, larger = (model.fit(rows, seed=1, progress=False) for rows in (y[:600], y))
+    exact = fit.loo(), larger.membership()
     monkeypatch.setattr(mx.scoring, "_MANY_ROWS", 0)
     np.testing.assert_allclose(fit.loo().elpd_i, exact[0].elpd_i, atol=1e-3)
     assert fit.loo().p == pytest.approx(exact[0].p, abs=0.01)
     monkeypatch.setattr(mx.posterior, "_MOST_ROW_CELLS", 0)
-    thinned = fit.relabel("order")
+    thinned = larger.relabel("order")
     assert len(thinned._posterior.for_rows.draws) == 400
     # A membership's posterior sd is about 0.06 at most here, and so its error 0.003.
     np.testing.assert_allclose(thinned.membership(), exact[1], atol=0.02)
