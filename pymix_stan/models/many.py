@@ -9,11 +9,11 @@ import warnings
 from collections.abc import Callable, Generator, Hashable, Iterable, Mapping
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -118,7 +118,7 @@ def _on(executor: Executor, fit: Callable[..., Fit], tasks: Tasks) -> Results:
                 keys[future] = key
                 future.add_done_callback(finished.put)
         for _ in tasks:
-            future = finished.get()
+            future = _next(finished)
             error = future.exception()
             yield keys[future], FitFailure(error) if error else future.result()
     finally:
@@ -126,6 +126,13 @@ def _on(executor: Executor, fit: Callable[..., Fit], tasks: Tasks) -> Results:
         for future in keys:
             if not future.done():
                 future.cancel()
+
+
+def _next(finished: SimpleQueue[Future[Fit]]) -> Future[Fit]:
+    # A signal that lands on another thread is handled only when this one wakes.
+    while True:
+        with suppress(Empty):
+            return finished.get(timeout=1)
 
 
 def _on_given(executor: Executor, tasks: Tasks) -> Results:

@@ -37,7 +37,7 @@ def compare(model, data, given, how, monkeypatch, *, first_weight, parameters, m
 
     monkeypatch.setattr(ScalarProgram, "moves", 4 * (how == "moves"))
     sampler = "nuts" if how == "nuts" else "gibbs"
-    fit = model.fit(data, seed=1, sampler=sampler, chains=2, draws=3000, progress=False, **given)
+    fit = model.fit(data, seed=1, sampler=sampler, chains=2, draws=8000, progress=False, **given)
     draws = fit._sampled.draws
     drawn = np.column_stack(describe(draws.weight, draws.parameters))
     assert_mean(drawn, exact, resolves=0.25 * sd)

@@ -188,7 +188,8 @@ def test_equal_means_are_told_apart_by_spread(fit, rng):
 
 
 def test_every_chain_finds_a_rare_cluster(fit, rng):
-    y = rng.normal(np.repeat([0, 6, 12], [490, 490, 20]))
+    # So far out that no other row can join it, and its own rows' mean is the truth.
+    y = rng.normal(np.repeat([0, 6, 15], [490, 490, 20]))
     by_chain = fit("normal", 3, y).idata.posterior["mu"].mean("draw")
     np.testing.assert_allclose(by_chain.sel(component=2), y[-20:].mean(), atol=0.25)
 
