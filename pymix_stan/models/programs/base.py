@@ -9,9 +9,10 @@ import numpy as np
 import scipy
 
 from pymix_stan import priors
-from pymix_stan.draws import Draws
+from pymix_stan.draws import Draws, log_terms, normalise
 from pymix_stan.kernels import Parameters
 from pymix_stan.models.programs.codes import Data, Option, prior_row, unconstrain, with_options
+from pymix_stan.models.programs.probit_start import likeliest_sticks
 from pymix_stan.posterior import Problem
 from pymix_stan.priors import Prior
 from pymix_stan.rows import Rows
@@ -126,18 +127,21 @@ class Program(ABC):
         return {"raw_alpha": unconstrain(self._alpha(states), prior)[:, None]}
 
     def _raw_gamma(self, states: Draws) -> Values:
-        """The weights' coefficients; a start has none, and gets the same weights in every row."""
+        """The weights' coefficients; a start has none, and so they are made from its weights."""
         weights = self.problem.weights
         if not isinstance(weights, CovariateWeights):
             return {}
         root = weight_root(self.problem)
         if (coef := states.parameters.get(f"{weights.link}_coef")) is not None:
             return {"raw_gamma": (coef @ np.linalg.inv(root).T).reshape(len(states), -1)}
+        if weights.link == "probit":
+            rows = self.problem.sketch
+            normalise(share := log_terms(self.problem.components, states, rows))
+            z = rows.by_unit(rows.extras["z"]) @ root
+            gamma = likeliest_sticks(z, np.nan_to_num(share) * rows.unit_count)
+            return {"raw_gamma": gamma.reshape(len(states), -1)}
         log_weight = np.maximum(states.log_weight, -30)
         scores = log_weight - log_weight.mean(axis=1, keepdims=True)
-        if weights.link == "probit":
-            rest = np.logaddexp.accumulate(log_weight[:, ::-1], axis=1)[:, ::-1]
-            scores = np.clip(scipy.special.ndtri_exp(log_weight - rest), -3, 3)
         flat = np.linalg.lstsq(self.rows.extras["z"] @ root, np.ones(len(self.rows)))[0]
         return {"raw_gamma": (scores[..., None] * flat).reshape(len(states), -1)}
 
