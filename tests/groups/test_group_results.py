@@ -54,11 +54,13 @@ def fits():
 
 def test_hierarchical_weights_are_recovered(fits):
     fit = fits["hierarchical"]
-    np.testing.assert_allclose(
-        fit.summary().filter(like="mu[", axis=0)["mean"], [0, 6, 12], atol=0.6
-    )
+    clusters = fit.summary().filter(like="mu[", axis=0)
+    # The partition with the least expected VI sets apart a row that could join either neighbour.
+    main = (clusters["size"] > 2).to_numpy()
+    assert clusters["size"][~main].sum() <= 2
+    np.testing.assert_allclose(clusters["mean"][main], [0, 6, 12], atol=0.6)
     expected = [[0.9, 0.1, 0], [0.2, 0.8, 0], [0, 0.5, 0.5]]
-    np.testing.assert_allclose(fit.weights().loc[["a", "b", "c"]], expected, atol=0.06)
+    np.testing.assert_allclose(fit.weights().loc[["a", "b", "c"], main], expected, atol=0.06)
     gap = fit.difference([0, 6], "a", "b")
     assert gap["lower"][0] > 0 > gap["upper"][1]
     means = [fit.cdf([3], group=name)["mean"] for name in "ab"]
