@@ -24,6 +24,7 @@ the Monte Carlo error at an effective sample size of 400.
 """
 
 _CHECKED_DRAWS = 8
+_SPOT_GAPS = (8, 16, 32)
 
 Rule = tuple[np.ndarray, ...]
 """Nodes, their weights, and then the mean over each node's bin of anything that they carry."""
@@ -87,25 +88,32 @@ def _rule(*columns: np.ndarray) -> Rule:
         return columns
     half = (values[-1] - values[0]) / 2
     middle = values[0] + half
-    rule = None if _has_dense_spot(values) else _gauss_rule((values - middle) / half, count)
+    spot = _dense_spot(values)
+    rule = None if spot else _gauss_rule((values - middle) / half, count)
     rule = rule and _with_whole_weights(*rule)
     if rule:
         means = (np.full(POINTS, np.average(x, weights=count)) for x in carried)
         return np.clip(middle + half * rule[0], values[0], values[-1]), rule[1], *means
-    cut = min(int(np.searchsorted(values, middle, "right")), len(values) - 1)
-    return _joined([_rule(*(x[part] for x in columns)) for part in (slice(cut), slice(cut, None))])
+    cuts = [min(int(np.searchsorted(values, middle, "right")), len(values) - 1)]
+    if spot and len(values) <= 4 * max(_SPOT_GAPS):
+        # A bin of its own, or the spot would be one heavy node, onto which a component collapses.
+        cuts = spot
+    parts = pairwise(np.unique([0, *cuts, len(values)]))
+    return _joined([_rule(*(x[a:b] for x in columns)) for a, b in parts])
 
 
-def _has_dense_spot(values: np.ndarray) -> bool:
-    """Whether some values lie far closer together than chance allows, by a scan statistic.
+def _dense_spot(values: np.ndarray) -> list[int]:
+    """The ends of a run of values that lie far closer together than chance allows, if any do.
 
     Nodes would blur such a cluster, and draws that never find it cannot show the error.
     """
-    n = len(values)
-    gaps = [m for m in (8, 16, 32) if m < n]
-    shortest = np.array([np.min(values[m:] - values[:-m]) for m in gaps])
-    chance = n * scipy.special.gammainc(gaps, n * shortest / (values[-1] - values[0]))
-    return bool((chance < 1e-9).any())
+    n, found = len(values), []
+    for m in (m for m in _SPOT_GAPS if m < n):
+        first = int(np.argmin(values[m:] - values[:-m]))
+        expected = n * (values[first + m] - values[first]) / (values[-1] - values[0])
+        found.append((n * scipy.special.gammainc(m, expected), [first, first + m + 1]))
+    chance, ends = min(found, default=(1, []))
+    return ends if chance < 1e-9 else []
 
 
 def _edges(values: np.ndarray, bins: int) -> np.ndarray:
