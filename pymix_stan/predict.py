@@ -32,8 +32,8 @@ Evaluate = Callable[[Posterior, Rows], np.ndarray]
 """Works on a modest number of rows, under the posterior of the components that they can join."""
 
 _TOLERANCE = 1e-7
-_MEMBERSHIP_TOLERANCE = 1e-5
-"""A hundredth of the Monte Carlo error of a membership that is in doubt."""
+_MEMBERSHIP_TOLERANCE = 2e-6
+"""A five-hundredth of the Monte Carlo error of a membership that is in doubt."""
 _MOST_REJECTED_ROUNDS = 60
 
 

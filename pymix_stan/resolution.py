@@ -15,6 +15,7 @@ HANDFUL = 4
 
 _FLOAT_NOISE = 1e-14
 _STANDARD_ERRORS = 4
+_PARTS_OF_A_CELL = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,14 +86,16 @@ def infer(tallied: Rows, *, heaps: bool) -> Steps:
     if len(values) <= HANDFUL:
         return Steps.constant(0)
     gaps = np.diff(values)
-    is_next = gaps < 1.5 * gaps.min()
-    step = float(gaps[is_next].mean())
+    step = float(gaps[gaps < 1.5 * gaps.min()].mean())
     multiples = gaps[gaps < 100 * step] / step
     on_grid = len(multiples) >= HANDFUL and np.abs(multiples - multiples.round()).max() < 0.1
     steps = np.where(on_grid | (count > 1), step, 0)
-    # On a grid, as many pairs of rows are expected to be equal as to be one step apart.
-    equal, adjacent = count @ (count - 1), (count[1:] * count[:-1]) @ is_next
-    if heaps and equal - adjacent > _STANDARD_ERRORS * np.sqrt(3 * adjacent):
+    # On a grid, the number of pairs of rows falls off smoothly with the steps between them. Heaps
+    # break that at 0 steps; the second difference is blind to the slope of the density.
+    within_one, within_two = (count @ _others_within(values, count, x * step) for x in (1.5, 2.5))
+    equal, one_apart, two_apart = count @ (count - 1), within_one / 2, (within_two - within_one) / 2
+    excess = 3 * equal - 4 * one_apart + two_apart
+    if heaps and excess > _STANDARD_ERRORS * np.sqrt(35 * one_apart):
         spacing = _spacing_of_equals(values, count)
         if (is_heap := spacing > 1.5 * step).sum() > HANDFUL:
             steps[is_heap] = spacing[is_heap]
@@ -143,6 +146,18 @@ def split_heaps(rows: Rows) -> Rows:
     both.count[wide] -= fine
     both.count[len(rows) :] = fine
     return both.distinct()
+
+
+def spread_over_cells(rows: Rows) -> Rows:
+    """Each repeated value as a few that lie evenly over its cell, and share its count."""
+    widths = rows.extras["resolution"] * ~rows.is_interval
+    parts = np.where(widths > 0, np.minimum(rows.count, _PARTS_OF_A_CELL), 1).astype(int)
+    source = np.repeat(np.arange(len(rows)), parts)
+    part = np.arange(len(source)) - np.repeat(np.cumsum(parts) - parts, parts)
+    spread, n = rows.take(source), parts[source]
+    shift = widths[source] * ((part + 0.5) / n - 0.5)
+    ends = {"upper": spread.extras["upper"] + shift} if "upper" in rows.extras else {}
+    return Rows(spread.y + shift, (spread.count + part) // n, spread.extras | ends)
 
 
 def read(given: Any, names: list[Any], index: pd.Index) -> list[float | np.ndarray | None]:

@@ -39,7 +39,8 @@ def problem_of(
     if "site" in observed.rows.extras and "resolution" in observed.rows.extras:
         raise ValueError("coords= takes one resolution= for all rows.")
     for_priors = observed
-    if found and not found.inferred and found.is_constant:
+    # Priors need a stated step and inferred heaps. A grid shows in the values themselves.
+    if found and found.is_constant != found.inferred:
         rows = observed.distinct
         for_priors = replace(observed, rows=in_cells(components, rows, found.at(rows.y)))
     components = components.with_defaults(for_priors)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymix_stan import compress, diagnostics, limits, starts
+from pymix_stan import compress, diagnostics, limits, resolution, starts
 from pymix_stan.draws import Draws
 from pymix_stan.models import grouped, grouped_starts, latent
 from pymix_stan.models.programs import Program, program_for
@@ -153,7 +153,11 @@ def begin(
 def _pooled(problem: Problem) -> Problem:
     """The problem with all its rows as one sample of exact values."""
     observed = problem.observed
-    rows = observed.rows.without("group", "site", "resolution")
+    rows = observed.rows
+    if "resolution" in rows.extras and not problem.components.imputes_rows:
+        # EM would put a component on each heap.
+        rows = resolution.spread_over_cells(problem.rows)
+    rows = rows.without("group", "site", "resolution")
     if rows.extras.keys() == observed.rows.extras.keys():
         return problem
     return replace(problem, observed=replace(observed, rows=rows))

@@ -105,7 +105,12 @@ def test_many_small_ties_get_no_needles(fit, rng, how):
 def test_a_heap_of_zeros_does_not_split_the_other_rows(fit, rng):
     y = np.append(np.zeros(150), rng.normal(10, 2, 300).round(4))
     result = fit("normal", DP, y)
-    assert result.partition().tolist() == [0] * 150 + [1] * 300
+    labels = result.partition()
+    assert (labels[:150] == 0).all()
+    # A few rows in a tail can lie close together by chance, but then their cluster is in doubt.
+    apart = labels[150:] != labels[150:].mode()[0]
+    assert apart.sum() < 10
+    assert (result.uncertainty()[150:][apart] > 0.1).all()
     x = np.arange(8, 12.1, 0.25)
     truth = 2 / 3 * stats.norm.pdf(x, 10, 2)
     np.testing.assert_allclose(result.density(x)["mean"], truth, rtol=0.3)

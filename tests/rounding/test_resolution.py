@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import pymix_stan as mx
 from pymix_stan import resolution
@@ -133,3 +134,20 @@ def test_a_fill_value_is_named(rng, fill):
     ):
         with pytest.raises(ValueError, match=f"the value {fill:g}".replace("+", r"\+")):
             mx.Mixture(kernel, 2).fit(data)
+
+
+def test_the_slope_of_a_density_is_no_sign_of_heaps(rng):
+    values = np.arange(-200.0, 201)
+    # The tails are ragged, as sparse counts are, and the middle is steep for its many rows.
+    count = np.round(1e7 * stats.norm.pdf(values, 0, 15)) + rng.poisson(1.5, len(values))
+    tallied = Rows(values, count).take(count > 0)
+    assert resolution.infer(tallied, heaps=True).steps.tolist() == [1]
+
+
+def test_heaps_with_cells_leave_sigma_its_usual_prior(rng):
+    y = rng.lognormal(4.6, 0.3, 3000)
+    y[:2400] = 5 * (y[:2400] / 5).round()
+    # A stray value beside each heap must not make it pass for a cluster of width 0.001.
+    y[-10:] = np.arange(80, 130, 5) + 0.001
+    (kernel,) = mx.Mixture("normal", 2)._problem(y, {}, None).components.kernels
+    assert kernel.sigma.prior.quantile(0.5) > 0.5

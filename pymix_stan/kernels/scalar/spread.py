@@ -29,9 +29,9 @@ class Spread:
     sd : float
         The data's standard deviation.
     detail : float
-        The shortest stretch that holds 2% of the rows, and ten, not counting `recurring` values.
+        The shortest stretch that holds 2% of the rows, and ten, not counting heaps and atoms.
     has_atoms : bool
-        Whether there are any such values.
+        Whether any value is `recurring`, and no wide cell explains that.
     """
 
     low: float
@@ -67,12 +67,23 @@ def spread_of(rows: Rows, axis: str, truncated: bool, name: str = "data") -> Spr
     # Components can lie beyond data that were cut off.
     is_cut = truncated or np.isinf([rows.y, rows.extras.get("upper", rows.y)]).any()
     reach = max(sd, (high - mean) / 3, (mean - low) / 3) * (3 if is_cut else 1)
-    is_atom = recurring(tallied) & (not rows.is_interval.any())
-    detail = _shortest_stretch(values[~is_atom], count[~is_atom]) or sd
+    is_heap = _has_wide_cell(rows, tallied)
+    is_atom = recurring(tallied) & ~is_heap & (not rows.is_interval.any())
+    is_plain = ~is_atom & ~is_heap
+    detail = _shortest_stretch(values[is_plain], count[is_plain]) or sd
     # LatentSticks takes no cells, and at this width a density gains nothing by sitting on a tie.
     at_sites = "site" in rows.extras and len(tallied) > resolution.HANDFUL
     least_sd = _finest_cell(rows, tallied, axis) * (0.6 if at_sites else 0.1)
     return Spread(low, high, least_sd, mean, reach, sd, detail, bool(is_atom.any()))
+
+
+def _has_wide_cell(rows: Rows, tallied: Rows) -> np.ndarray:
+    """Whether each value was rounded more coarsely than others, so that its copies are no spike."""
+    if (widths := rows.extras.get("resolution")) is None:
+        return np.zeros(len(tallied), bool)
+    steps = resolution.Steps.of(rows.points, widths).at(tallied.y)
+    is_wide = steps > 1.5 * np.diff(tallied.y).min(initial=np.inf)
+    return is_wide & ~is_wide.all()
 
 
 def _check_range(values: np.ndarray, name: str) -> None:
@@ -122,7 +133,7 @@ def _shortest_stretch(values: np.ndarray, count: np.ndarray) -> float:
     ends = np.cumsum(count)
     # An even sample of the starting points is as good as all of them.
     first = np.arange(0, len(values), 1 + len(values) // 2000)
-    last = np.searchsorted(ends, ends[first] - count[first] + max(0.02 * ends[-1], 10))
+    last = np.searchsorted(ends, ends[first] - count[first] + max(0.02 * count.sum(), 10))
     last = np.maximum(last, first + 1)
     fits = last < len(values)
     return float((values[last[fits]] - values[first[fits]]).min()) if fits.any() else 0.0
