@@ -1,6 +1,6 @@
 """Check that the Stan programs and function files are as stanc formats them; --fix rewrites them.
 
-The files in stan/blocks are pieces of blocks, which stanc cannot format on their own.
+The files in stan/declarations are pieces of blocks, which stanc cannot format on their own.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from pymix_stan import backend
 
 STAN = backend.stan_path()
 FLAGS = ("--auto-format", "--max-line-length=100")
-INCLUDE = re.compile(r"^ *#include (functions/\S+)\n", re.MULTILINE)
+INCLUDE = re.compile(r"^ *#include (\S+\.stanfunctions)\n", re.MULTILINE)
 
 
 def companions(file: Path) -> list[str]:
@@ -43,7 +43,7 @@ def main() -> int:
     parser.add_argument("--fix", action="store_true", help="rewrite the files")
     parser.add_argument("files", nargs="*", type=Path, help="by default, all of them")
     arguments = parser.parse_args()
-    everything = [*STAN.glob("*.stan"), *STAN.glob("functions/*")]
+    everything = [*STAN.glob("*.stan"), *STAN.rglob("*.stanfunctions")]
     status = 0
     for file in sorted(map(Path.resolve, arguments.files or everything)):
         before, after = file.read_text(encoding="utf-8"), formatted(file)

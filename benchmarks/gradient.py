@@ -16,7 +16,8 @@ import numpy as np
 
 from pymix_stan import backend, kernels
 from pymix_stan.backend import build
-from pymix_stan.models.programs.codes import Kind, family_code, with_options
+from pymix_stan.data.stan_data import Kind, with_options
+from pymix_stan.inference.programs.scalar import family_code
 
 N, K, TRIALS = 10_000, 4, 40
 WEIGHT = np.array([0.25, 0.3, 0.25, 0.2])

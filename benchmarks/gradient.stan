@@ -1,8 +1,11 @@
 // The textbook mixture likelihood, a loop over rows and components, for gradient.py.
 functions {
-  #include functions/labels.stanfunctions
-  #include functions/dense.stanfunctions
-  #include functions/families.stanfunctions
+  #include options.stanfunctions
+  #include math/arrays.stanfunctions
+  #include math/tails.stanfunctions
+  #include math/layout.stanfunctions
+  #include observations/units.stanfunctions
+  #include kernels/scalar/families.stanfunctions
 }
 data {
   int N;

@@ -15,7 +15,8 @@ from peers.protocol import Meter
 from workloads import density_points
 
 import pymix_stan as mx
-from pymix_stan import backend, priors, report
+from pymix_stan import backend, priors
+from pymix_stan.posterior import report
 
 MU, SIGMA = np.array([-4, 0, 3, 8]), np.array([1, 0.7, 1, 1.5])
 NUTS = Path(__file__).with_name("groups_nuts.stan")

@@ -1,7 +1,11 @@
 // The three priors for groups with normal kernels and every label summed out, to measure NUTS
 // against the package's Gibbs sampler. Every concentration is 1 but the hierarchical DP's `alpha`.
 functions {
-  #include functions/sticks.stanfunctions
+  #include options.stanfunctions
+  #include math/arrays.stanfunctions
+  #include math/tails.stanfunctions
+  #include math/priors.stanfunctions
+  #include weights/sticks.stanfunctions
   
   // The density of each value under each component of one part.
   matrix densities(vector y, vector mu, vector precision) {
@@ -40,14 +44,14 @@ transformed parameters {
     array[n_parts] vector[K] mu;
     array[n_parts] vector[K] weight;
     for (p in 1 : n_parts) {
-      vector[K + 1] sticks = break_sticks(raw_stick[p], dirichlet_process_sticks(K), 1, 0);
+      vector[K + 1] sticks = break_sticks(raw_stick[p], rep_matrix([1, 0, 0, 1], K - 1), 1, 0);
       mu[p] = mu_prior[1] + mu_prior[2] * standard_mu[p];
       weight[p] = exp(sticks[1 : K]);
       log_joint += sticks[K + 1] + std_normal_lpdf(standard_mu[p])
                    + gamma_lpdf(precision[p] | precision_prior[1], precision_prior[2]);
     }
     vector[rows(raw_choice) + 2] choice = break_sticks(raw_choice,
-                                            dirichlet_process_sticks(rows(raw_choice) + 1), 1, 0);
+                                            rep_matrix([1, 0, 0, 1], rows(raw_choice)), 1, 0);
     log_joint += choice[rows(choice)];
     for (j in 1 : J) {
       vector[n + n_points * (j == 1)] x = j == 1 ? append_row(y[j], points) : y[j];

@@ -21,7 +21,7 @@ from peers.protocol import Meter, Outcome
 
 import pymix_stan as mx
 from pymix_stan import backend
-from pymix_stan.models.settings import Settings
+from pymix_stan.inference.settings import Settings
 
 MODEL = mx.PopulationPK(2, route="infusion", error="lognormal")
 HOURS = np.array([0.5, 1, 1.5, 2, 3])

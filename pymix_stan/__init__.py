@@ -11,8 +11,8 @@ from types import ModuleType
 
 from pymix_stan import datasets, partition, priors, relabel
 from pymix_stan.backend import SetupError, install, stan_path
-from pymix_stan.diagnostics import ConvergenceWarning
-from pymix_stan.fit import Fit, compare, load
+from pymix_stan.data.observations import Intervals
+from pymix_stan.inference.diagnostics import ConvergenceWarning
 from pymix_stan.kernels import (
     Beta,
     Binomial,
@@ -34,9 +34,9 @@ from pymix_stan.kernels import (
 from pymix_stan.models.batting import BattingMixture
 from pymix_stan.models.many import FitFailure, fit_many
 from pymix_stan.models.mixture import Mixture
-from pymix_stan.observations import Intervals
-from pymix_stan.pk import PopulationPK
-from pymix_stan.random_cdf import RandomCDF
+from pymix_stan.models.pk import PopulationPK
+from pymix_stan.models.random_cdf import RandomCDF
+from pymix_stan.results.fit import Fit, compare, load
 from pymix_stan.weights import (
     CommonPlusGroupDP,
     Dirichlet,

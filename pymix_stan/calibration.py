@@ -16,18 +16,20 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pymix_stan import kernels, predict, priors, weights
-from pymix_stan.draws import Draws, unit_log_lik
-from pymix_stan.models import grouped, latent, starting
+from pymix_stan import kernels, priors, weights
+from pymix_stan.backend.threads import one_blas_thread
+from pymix_stan.data.draws import Draws
+from pymix_stan.data.rows import Rows
+from pymix_stan.data.stan_data import Data
+from pymix_stan.inference import grouped, latent, starting
+from pymix_stan.inference.nuts import Nuts
+from pymix_stan.inference.programs import program_for
+from pymix_stan.inference.samplers import Gibbs
+from pymix_stan.inference.settings import checked_seed
 from pymix_stan.models.mixture import Mixture
-from pymix_stan.models.prior import prior_draws
-from pymix_stan.models.programs import program_for
-from pymix_stan.models.programs.codes import Data
-from pymix_stan.models.samplers import Gibbs, Nuts
-from pymix_stan.models.settings import checked_seed
-from pymix_stan.posterior import Posterior, Problem
-from pymix_stan.rows import Rows
-from pymix_stan.threads import one_blas_thread
+from pymix_stan.posterior import predict
+from pymix_stan.posterior.likelihood import unit_log_lik
+from pymix_stan.posterior.problem import Posterior, Problem
 
 LEVEL = 0.001
 """The chance that a correct sampler fails."""
@@ -108,7 +110,7 @@ def calibrate(
     """
     if sampler not in _THIN:
         raise ValueError(f"sampler must be 'gibbs' or 'nuts', not {sampler!r}.")
-    problem = model._problem(like, observed, model._sampler(sampler))
+    problem = model._problem(like, observed, sampler)
     source = problem if truth is None else truth._problem(like, observed, None)
     rows = problem.observed.rows
     if {"upper", "label"} & rows.extras.keys() or (rows.count != 1).any():
@@ -128,7 +130,7 @@ class _GibbsWithMoves(Gibbs):
 
     def standalone(self, n_draws: int = _DRAWS) -> tuple[str, Data, list[Data], str]:
         name, data, inits, method = super().standalone(n_draws)
-        moves = dict.fromkeys(data.keys() & {"n_moves", "n_jumps"}, _MOVES)
+        moves = {"tuning": [_MOVES, _MOVES]} if "tuning" in data else {}
         return name, data | moves | {"n_warmup": _WARMUP}, inits, method
 
 
@@ -142,15 +144,17 @@ _GIBBS = {None: _GibbsWithMoves, "groups": _GroupedWithMoves, "coords": latent.L
 def _replicate(
     problem: Problem, source: Problem, k: int, sampler: str, rng: np.random.Generator
 ) -> dict[str, float]:
-    true = prior_draws(source, k, 1, rng)
+    true = starting.prior_draws(source, k, 1, rng)
     problem = replace(problem, observed=replace(problem.observed, rows=_rows(source, true, rng)))
     # The chain starts from a draw of its own, so one that stays put cannot pass.
-    start = prior_draws(problem, k, 1, rng)
+    start = starting.prior_draws(problem, k, 1, rng)
     program = program_for(problem.components)(problem, problem.compressed, start.k)
     gibbs = _GIBBS[problem.weights.argument]
     chain = (gibbs if sampler == "gibbs" else Nuts)(program, start, rng)
     chain.thin = _THIN[sampler]
-    probes = _rows(problem, prior_draws(problem, k, 1, rng), rng).take_units(np.arange(_PROBES))
+    probes = _rows(problem, starting.prior_draws(problem, k, 1, rng), rng).take_units(
+        np.arange(_PROBES)
+    )
     drawn = _quantities(problem, chain.run(_DRAWS), probes)
     actual = _quantities(problem, true, probes)
     return {name: _rank(actual[name][0], drawn[name], rng) for name in drawn if name in actual}
@@ -269,6 +273,9 @@ def main(words: list[str] | None = None) -> int:
     k = len(kernel) if isinstance(kernel, list) else 3
     try:
         model = Mixture(kernel, _weight_priors(k)[chosen.weights])
+        if hasattr(model.weights, "formula"):
+            like = like if isinstance(like, pd.DataFrame) else pd.DataFrame({"y": like})
+            like = like.assign(z=like.get("z", np.arange(len(like)) % 3))
         if model.weights.argument:
             observed = observed | {model.weights.argument: np.repeat([0, 1, 2, 4], [8, 6, 5, 1])}
         options = {name: getattr(chosen, name) for name in ("sampler", "replications", "seed")}

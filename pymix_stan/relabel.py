@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike, NDArray
 
-from pymix_stan import arrays
+from pymix_stan.data import arrays
 
 __all__ = ["assign", "ecr", "order", "permute", "pivot", "stephens"]
 

@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from pymix_stan.inference.settings import BUDGET
 from pymix_stan.kernels import Kernel, MultivariateNormal, Normal
 from pymix_stan.models.mixture import Mixture
-from pymix_stan.models.settings import BUDGET
 from pymix_stan.weights import DirichletProcess
 
 
@@ -90,7 +90,7 @@ class BayesianMixture(DensityMixin, BaseEstimator):
         self.fit_ = Mixture(kernel, weights).fit(
             table, seed=self._seed(), progress=False, **settings
         )
-        draws = self.fit_._described
+        draws = self.fit_._described.draws
         self.weights_ = draws.weight.mean(axis=0)
         self.means_ = draws.parameters["mu"].mean(axis=0).reshape(draws.k, -1)
         return self

@@ -12,8 +12,8 @@
 //   make STANCFLAGS="--O1 --include-paths=DIR" DIR/batting_mixture
 //   DIR/batting_mixture sample data file=DIR/data/batting_mixture.json
 functions {
-  #include functions/options.stanfunctions
-  #include functions/labels.stanfunctions
+  #include options.stanfunctions
+  #include observations/units.stanfunctions
   
   matrix batting_terms(matrix outcomes, vector log_ways, vector weight, vector beta) {
     return outcomes * append_col(log_inv_logit(beta), log1m_inv_logit(beta))'
@@ -22,7 +22,7 @@ functions {
 }
 data {
   int<lower=0> n_options;
-  array[n_options] int options; // POINTWISE or COUNTS, from functions/options.stanfunctions
+  array[n_options] int options; // POINTWISE or COUNTS, from options.stanfunctions
   
   int<lower=0> N;
   array[N] int<lower=0> at_bats;
@@ -36,7 +36,7 @@ data {
   vector<lower=0>[K] dirichlet_shape;
 }
 transformed data {
-  check_options(options, {POINTWISE(), COUNTS()});
+  check_options(options, {POINTWISE(), COUNTS(), RAW_ONLY()});
   vector[N] players = size(count) > 0 ? count : rep_vector(1, N);
   matrix[N, 2] outcomes = append_col(to_vector(hits), to_vector(at_bats) - to_vector(hits));
   vector[N] log_ways = lchoose(to_vector(at_bats), to_vector(hits));

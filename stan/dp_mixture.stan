@@ -12,70 +12,68 @@
 //   make STANCFLAGS="--O1 --include-paths=DIR" DIR/dp_mixture
 //   DIR/dp_mixture sample data file=DIR/data/dp_mixture.json
 functions {
-  #include functions/options.stanfunctions
-  #include functions/tails.stanfunctions
-  #include functions/priors.stanfunctions
-  #include functions/parameters.stanfunctions
-  #include functions/dense.stanfunctions
-  #include functions/families.stanfunctions
-  #include functions/intervals.stanfunctions
-  #include functions/labels.stanfunctions
-  #include functions/mixture.stanfunctions
-  #include functions/sticks.stanfunctions
-  #include functions/no_inlining.stanfunctions
+  #include options.stanfunctions
+  #include math/arrays.stanfunctions
+  #include math/tails.stanfunctions
+  #include math/priors.stanfunctions
+  #include math/layout.stanfunctions
+  #include observations/units.stanfunctions
+  #include kernels/scalar/families.stanfunctions
+  #include kernels/scalar/parameters.stanfunctions
+  #include kernels/scalar/intervals.stanfunctions
+  #include kernels/scalar/likelihood.stanfunctions
+  #include kernels/scalar/rows.stanfunctions
+  #include weights/sticks.stanfunctions
+  #include math/no_inlining.stanfunctions
 }
 data {
   int<lower=0> n_options;
-  array[n_options] int options; // codes from functions/options.stanfunctions
-  
-  int<lower=0> N;
-  vector[N] y;
-  
-  int<lower=1> K; // the truncation
-  // One family for all components, or with KERNEL_LIST one for each.
-  array[uses(options, KERNEL_LIST()) ? K : 1] int<lower=NORMAL(), upper=UNIFORM()> family;
-  // [kind, a, b] for each parameter of each family, in the units of y.
-  array[size(family), n_parameters(family)] vector[3] prior;
-  
-  vector[3] alpha_prior; // [kind, a, b]; [0, a, 0] fixes alpha at a
-  array[uses(options, ALPHA_BOUNDS())] vector[2] alpha_bounds;
-  // With STICK_SHAPES, V[k] ~ beta(a0 + a1 * alpha, b0 + b1 * alpha): a row [a0, a1, b0, b1].
-  matrix[uses(options, STICK_SHAPES()) * (K - 1), 4] stick_shapes;
+  array[n_options] int options; // codes from options.stanfunctions
+  #include declarations/scalar_data.stanpart
+  #include declarations/sticks_data.stanpart
   // With CENTRED, how many of the first components are known to hold many rows.
   array[uses(options, CENTRED())] int<lower=0> centred;
-  
-  #include blocks/optional_data.stanpart
 }
 transformed data {
   check_options(options,
-                {POINTWISE(), COUNTS(), LABELS(), SUBJECTS(), SIZES(), KERNEL_LIST
-                 (), SHARED(), BOUNDS(), HIERARCHY(), INTERVALS(), ROUNDED
-                 (), ERRORS(), ALPHA_BOUNDS(), STICK_SHAPES(), CENTRED
-                 (), RAW_ONLY()});
-  #include blocks/prepare_kernels.stanpart
-  #include blocks/prepare_rows.stanpart
-  matrix[K - 1, 4] shapes = rows(stick_shapes) > 0 ? stick_shapes : dirichlet_process_sticks(K);
+                append_array(scalar_options(),
+                             {POINTWISE(), STICK_SHAPES(), ALPHA_BOUNDS(), CENTRED(), RAW_ONLY()}));
+  #include declarations/scalar.stanpart
+  #include declarations/plain_rows.stanpart
+  #include declarations/sticks.stanpart
   int n_centred = sum(centred);
-  array[alpha_prior[1] != FIXED()] vector[5] learned_alpha_prior;
-  if (size(learned_alpha_prior) > 0) {
-    learned_alpha_prior[1] = positive_prior(alpha_prior, alpha_bounds);
-  }
 }
 parameters {
   vector[n_free] raw;
   vector[has_hierarchy] log_precision_rate;
-  vector[size(learned_alpha_prior)] raw_alpha;
+  vector[learn_alpha] raw_alpha;
   vector[K - 1] raw_stick;
 }
 transformed parameters {
   matrix[K, P] theta = fill_theta(raw, slot, slot_prior, fixed);
-  real alpha = size(raw_alpha) > 0 ? constrain(raw_alpha[1], learned_alpha_prior[1])
-               : alpha_prior[2];
+  real alpha = constrain(sum(raw_alpha), concentration_prior);
 }
 model {
-  #include blocks/log_posterior.stanpart
+  target += log_raw_prior(raw_alpha, {concentration_prior}, 0);
+  vector[K] log_weight = sticks_lp(raw_stick, shapes, alpha, n_centred);
+  target += log_theta_prior(raw, slot_prior, log_precision_rate, rate_prior, kernel_prior,
+                            n_hierarchical);
+  
+  // YOUR OWN PRIOR on theta, log_weight or alpha goes here, and needs no Jacobian. It multiplies
+  // the one in the data, so make that uniform to replace it. For example:
+  //   target += student_t_lpdf(theta[ : , 1] | 3, 0, 5);
+  
+  target += mixture_log_lik(theta, log_weight, kernel, centre, plain_stats, plain_count, special,
+                            stats, intervals, is_interval, subject, row_count, unit_label,
+                            unit_count);
 }
 generated quantities {
-  #include blocks/results.stanpart
+  #include declarations/scalar_results.stanpart
+  if (rows(log_lik) > 0) {
+    matrix[U, K] terms = all_terms(kernel, stats, centre, intervals, is_interval, subject,
+                                   row_count, unit_label, theta, log(weight + 1e-300));
+    log_lik = sum_out_label(terms);
+    membership = memberships(terms);
+  }
 }
 

@@ -14,20 +14,21 @@
 //   DIR/latent_sticks_gibbs sample algorithm=fixed_param num_samples=1 \
 //     data file=DIR/data/latent_sticks_gibbs.json
 functions {
-  #include functions/options.stanfunctions
-  #include functions/tails.stanfunctions
-  #include functions/priors.stanfunctions
-  #include functions/parameters.stanfunctions
-  #include functions/dense.stanfunctions
-  #include functions/families.stanfunctions
-  #include functions/intervals.stanfunctions
-  #include functions/labels.stanfunctions
-  #include functions/mixture.stanfunctions
-  #include functions/stick_updates.stanfunctions
-  #include functions/packing.stanfunctions
-  #include functions/parameter_updates.stanfunctions
-  #include functions/latent_field.stanfunctions
-  #include functions/ordered_sticks.stanfunctions
+  #include options.stanfunctions
+  #include math/arrays.stanfunctions
+  #include math/tails.stanfunctions
+  #include math/priors.stanfunctions
+  #include math/random.stanfunctions
+  #include math/layout.stanfunctions
+  #include observations/units.stanfunctions
+  #include kernels/scalar/families.stanfunctions
+  #include kernels/scalar/parameters.stanfunctions
+  #include kernels/scalar/intervals.stanfunctions
+  #include kernels/scalar/likelihood.stanfunctions
+  #include observations/packing.stanfunctions
+  #include kernels/scalar/updates.stanfunctions
+  #include weights/field.stanfunctions
+  #include weights/ordered_sticks.stanfunctions
 }
 data {
   int<lower=1> S;
@@ -45,11 +46,9 @@ data {
   vector[5] alpha_prior;
   array[D] vector[5] range_prior;
   int<lower=0, upper=1> shares_sigma;
-  vector<lower=0>[2 * (sigma_prior[1] == HIERARCHICAL_PRIOR())] rate_prior;
+  vector<lower=0>[2 * (sigma_prior[KIND()] == HIERARCHICAL_PRIOR())] rate_prior;
   
-  int<lower=0> n_warmup; // sweeps before the first draw
-  int<lower=1> n_draws;
-  int<lower=1> thin; // sweeps per draw
+  #include declarations/chain_data.stanpart
 }
 transformed data {
   real unit = mu_prior[2];
@@ -89,20 +88,19 @@ generated quantities {
   {
     matrix[K, 3] atoms = append_col(append_row(negative_infinity(), start_edge),
                                     append_col(start_mu, start_sigma));
-    if (sigma_prior[1] == FIXED() || shares_sigma) {
-      atoms[ : , 3] = rep_vector(sigma_prior[1] == FIXED() ? sigma_prior[2] / unit : atoms[1, 3],
-                                 K);
+    if (sigma_prior[KIND()] == FIXED() || shares_sigma) {
+      atoms[ : , 3] = rep_vector(
+                                 sigma_prior[KIND()] == FIXED() ? sigma_prior[A()] / unit
+                                 : atoms[1, 3], K);
     }
     vector[S] z = start_field;
     real rate = exp(sum(log_precision_rate));
     real free_alpha = raw_alpha;
-    real concentration = alpha_prior[1] == FIXED() ? alpha_prior[2]
-                         : constrain(free_alpha, alpha_prior);
+    real concentration = constrain(free_alpha, alpha_prior);
     vector[D] free_range = raw_range;
     vector[D] ranges;
     for (d in 1 : D) {
-      ranges[d] = range_prior[d, 1] == FIXED() ? range_prior[d, 2]
-                  : constrain(free_range[d], range_prior[d]);
+      ranges[d] = constrain(free_range[d], range_prior[d]);
     }
     matrix[S, S] root = field_root(squared_gaps, ranges);
     matrix[S, S] precision;
@@ -126,12 +124,131 @@ generated quantities {
         }
         z = sweep_sites_rng(5, z, precision, all_edges, log_lik);
         if (pass == 1 && sweep > n_warmup && (sweep - n_warmup) % thin == 0) {
-          #include blocks/latent_sticks_results.stanpart
+          // Reports a draw.
+          int draw = (sweep - n_warmup) %/% thin;
+          array[K] int is_held = rep_array(0, K);
+          total_log_lik[draw] = -sum(count) * log(unit * sqrt(2 * pi()));
+          for (s in 1 : S) {
+            int k = slice_of(z[s], all_edges);
+            component[draw, s] = k;
+            is_held[k] = 1;
+            total_log_lik[draw] += log_lik[s, k];
+            left_out_mean[draw, s] = z[s] - dot_product(precision[ : , s], z) / precision[s, s];
+            left_out_sd[draw, s] = inv_sqrt(precision[s, s]);
+          }
+          for (k in 1 : K) {
+            weight[draw, k] = exp(-depth(all_edges[k])) - exp(-depth(all_edges[k + 1]));
+            theta[draw, k] = [mu_prior[1] + unit * atoms[k, 2], unit * atoms[k, 3]];
+          }
+          n_clusters[draw] = sum(is_held);
+          alpha[draw] = concentration;
+          field_range[draw] = ranges';
+          field[draw] = z';
+          if (has_hierarchy) {
+            precision_rate[draw] = rate;
+          }
         }
         top = slice_of(max(z), all_edges);
-        #include blocks/latent_sticks_atoms.stanpart
+        // Updates the first `top` components and alpha, given the field.
+        for (move in 1 : 8) {
+          real new_sigma = shares_sigma ? atoms[1, 3]
+                           : sigma_rng(atoms[1, 3], 0, 0, sigma_prior, rate, unit);
+          (atoms, top) = split_or_join_rng(atoms, top, new_sigma, concentration, z, site_sums);
+        }
+        for (move in 1 : 2) {
+          atoms[ : , 1] = move_edges_rng(atoms, top, concentration, z, site_sums);
+        }
+        vector[top + 1] edges = edges_of(atoms, top);
+        real all_squares = 0;
+        for (k in 1 : top) {
+          row_vector[3] sums = slice_sums(site_sums, z, edges[k], edges[k + 1]);
+          atoms[k, 2] = ordered_mean_rng(atoms[k, 2], atoms[k, 3], sums,
+                                         k > 1 ? atoms[k - 1, 2] : negative_infinity(),
+                                         k < top ? atoms[k + 1, 2] : positive_infinity());
+          real squares = squares_about(sums, atoms[k, 2]);
+          all_squares += squares;
+          if (!shares_sigma) {
+            atoms[k, 3] = sigma_rng(atoms[k, 3], sums[1], squares, sigma_prior, rate, unit);
+          }
+        }
+        if (shares_sigma) {
+          real sigma = sigma_rng(atoms[1, 3], sum(count), all_squares, sigma_prior, rate, unit);
+          atoms[ : , 3] = rep_vector(sigma, K);
+        }
+        if (has_hierarchy) {
+          int members = shares_sigma ? 1 : top;
+          rate = exp(
+                     log_precision_rate_rng(log(rate), rate_prior, {sigma_prior}, {
+                       members}, sum(inv_square(unit * atoms[1 : members, 3]))));
+        }
+        if (alpha_prior[KIND()] != FIXED()) {
+          real proposal = free_alpha + 2 / sqrt(2.0 + top) * std_normal_rng();
+          real proposed = constrain(proposal, alpha_prior);
+          if (accept_rng(
+                         log_prior(proposed, alpha_prior, 0)
+                         - log_prior(concentration, alpha_prior, 0)
+                         + log_stretch(proposal, alpha_prior)
+                         - log_stretch(free_alpha, alpha_prior)
+                         + (top - 1) * log(proposed / concentration)
+                         - (proposed - concentration) * known_depth(edges, K, max(z)))) {
+            free_alpha = proposal;
+            concentration = proposed;
+          }
+        }
         if (pass == 3) {
-          #include blocks/latent_sticks_field.stanpart
+          // Moves the edges, and then each range, together with the field: every site keeps its component
+          // and its quantile. Given the field itself they could hardly move.
+          for (s in 1 : S) {
+            label[s] = slice_of(z[s], edges);
+          }
+          vector[S + 1] quantiles = convert_field(0, z, root, edges, label);
+          real current = quantiles[S + 1] + log_edge_prior(edges, K, max(z), concentration);
+          int n_edge_moves = top > 1 ? 12 : 0;
+          for (move in 1 : (n_edge_moves + D) * !is_inf(current)) {
+            int d = move - n_edge_moves;
+            vector[top + 1] new_edges = edges;
+            vector[D] new_ranges = ranges;
+            matrix[S * (d > 0), S * (d > 0)] new_root;
+            real step = exp(uniform_rng(-1.5, 0)) * std_normal_rng();
+            real log_ratio = 0;
+            if (d > 0) {
+              if (range_prior[d, KIND()] == FIXED()) {
+                continue;
+              }
+              new_ranges[d] = constrain(free_range[d] + step, range_prior[d]);
+              log_ratio = log_raw_prior([free_range[d] + step]', range_prior[d : d], 0)
+                          - log_raw_prior([free_range[d]]', range_prior[d : d], 0);
+              new_root = field_root(squared_gaps, new_ranges);
+            } else {
+              // All the edges from one to another shift together.
+              int first = move % 3 ? discrete_range_rng(2, top) : 2;
+              int last = move % 3 == 1 ? first : top;
+              new_edges[first : last] = edges[first : last] + step;
+              if (new_edges[first] <= edges[first - 1] || new_edges[last] >= edges[last + 1]) {
+                continue;
+              }
+            }
+            vector[S + 1] moved;
+            if (d > 0) {
+              moved = convert_field(1, quantiles, new_root, new_edges, label);
+            } else {
+              moved = convert_field(1, quantiles, root, new_edges, label);
+            }
+            real proposed = moved[S + 1]
+                            + log_edge_prior(new_edges, K, max(moved[1 : S]), concentration);
+            if (!is_nan(proposed) && accept_rng(log_ratio + proposed - current)) {
+              current = proposed;
+              z = moved[1 : S];
+              edges = new_edges;
+              if (d > 0) {
+                free_range[d] += step;
+                ranges = new_ranges;
+                root = new_root;
+                is_stale = 1;
+              }
+            }
+          }
+          atoms[1 : top, 1] = edges[1 : top];
         }
         
         // The components above the highest site, which were summed out, are drawn afresh.

@@ -9,34 +9,31 @@
 //   make STANCFLAGS="--include-paths=DIR" DIR/pk_gibbs
 //   DIR/pk_gibbs sample algorithm=fixed_param num_samples=1 data file=DIR/data/pk_gibbs.json
 functions {
-  #include functions/options.stanfunctions
-  #include functions/tails.stanfunctions
-  #include functions/priors.stanfunctions
-  #include functions/parameters.stanfunctions
-  #include functions/sticks.stanfunctions
-  #include functions/stick_updates.stanfunctions
-  #include functions/allocation.stanfunctions
-  #include functions/label_swaps.stanfunctions
-  #include functions/pharmacokinetics.stanfunctions
-  #include functions/pk_updates.stanfunctions
+  #include options.stanfunctions
+  #include math/arrays.stanfunctions
+  #include math/tails.stanfunctions
+  #include math/priors.stanfunctions
+  #include math/random.stanfunctions
+  #include observations/units.stanfunctions
+  #include sampler/allocation.stanfunctions
+  #include weights/sticks.stanfunctions
+  #include weights/stick_updates.stanfunctions
+  #include weights/label_swaps.stanfunctions
+  #include kernels/pk/likelihood.stanfunctions
+  #include kernels/pk/updates.stanfunctions
 }
 data {
   int<lower=0> n_options;
   array[n_options] int options; // STICK_SHAPES, ALPHA_BOUNDS, BOUNDS or INTERVALS
-  #include blocks/pk_data.stanpart
-  #include blocks/gibbs_data.stanpart
+  #include declarations/pk_data.stanpart
+  #include declarations/sticks_data.stanpart
+  #include declarations/chain_data.stanpart
 }
 transformed data {
   check_options(options, {INTERVALS(), BOUNDS(), ALPHA_BOUNDS(), STICK_SHAPES()});
-  #include blocks/pk_prepare.stanpart
-  int U = N;
-  vector[U] unit_count = ones_vector(U);
-  array[0] int label;
-  int n_kernels = 1;
-  #include blocks/gibbs_prepare.stanpart
-  if (random_k) {
-    fatal_error("this program does not take RANDOM_K");
-  }
+  #include declarations/pk.stanpart
+  #include declarations/sticks.stanpart
+  int swaps = swaps_for(shapes);
   int n_sigmas = size(sd_prior) - d;
   array[n_pairs] int pair_sample = pairs[ : , 1];
   matrix[N, P] theta_base = rep_matrix(mu_mean[1 : P]', N);
@@ -56,13 +53,17 @@ parameters {
   vector[K] start_log_weight;
 }
 generated quantities {
-  #include blocks/gibbs_results.stanpart
+  matrix[n_draws, K] weight;
+  vector[n_draws * learn_alpha] alpha;
+  array[n_draws] int n_clusters;
+  vector[n_draws] total_log_lik;
   array[n_draws] matrix[K, d] mu;
   array[n_draws] matrix[d, d] cov;
   array[n_draws] vector[n_sigmas] sigma;
   array[n_draws] matrix[N, P] theta;
   {
-    #include blocks/gibbs_start.stanpart
+    vector[K] log_weight = log_softmax(start_log_weight);
+    real concentration = constrain(sum(raw_alpha), concentration_prior);
     matrix[K, d] centres = diag_post_multiply(to_matrix(raw_mu, K, d), mu_sd);
     for (k in 1 : K * size(flip_flop)) {
       centres[k, 3] = centres[k, 2] + mu_mean[2] - mu_mean[3]
@@ -93,23 +94,31 @@ generated quantities {
       {
         matrix[N, P * (P + 1)] guide = (sweep % 8 ? 1 : 0.3) * sums;
         matrix[N, P] proposed = guided_rng(guide, anchors, centres, whitener, log_weight, P);
-        #include blocks/pk_propose.stanpart
+        #include declarations/pk_proposal.stanpart
         vector[N] log_ratio = new_log_lik - guide_log_lik(guide, proposed) - log_lik
                               + guide_log_lik(guide, away);
         for (i in 1 : N) {
           moves[i] = accept_rng(log_ratio[i]);
         }
-        #include blocks/pk_accept.stanpart
+        (away, log_lik, level) = accepted(moves, subject, (away, log_lik, level),
+                                          (proposed, new_log_lik, new_level));
       }
       
       matrix[N, K] terms = normal_terms(anchors + away * first_columns, centres, whitener,
                                         log_weight);
-      int shifts = 1;
       vector[N] shift = row_maxima(terms);
       matrix[N, K] odds = scaled_odds(terms, shift);
-      #include blocks/gibbs_allocate.stanpart
+      matrix[N, K] unit_taken = allocate_rng(odds, ones_int_array(N));
+      vector[K] sizes = (ones_row_vector(N) * unit_taken)';
+      int draw = draw_number(sweep, n_warmup, thin);
       if (draw) {
-        total_log_lik[draw] += sum(log_lik) + N * sum(log(diagonal(whitener)));
+        weight[draw] = exp(log_weight');
+        n_clusters[draw] = count_positive(sizes);
+        if (learn_alpha) {
+          alpha[draw] = concentration;
+        }
+        total_log_lik[draw] = odds_log_lik(odds, shift, ones_vector(N), zeros_int_array(0))
+                              + sum(log_lik) + N * sum(log(diagonal(whitener)));
         mu[draw] = centres + rep_matrix(mu_mean', K);
         cov[draw] = within;
         sigma[draw] = noise;
@@ -125,13 +134,14 @@ generated quantities {
         matrix[N, P] step = normal_step(sums, precision, -sums[ : , P * P + 1 : ],
                                         pace * normals_rng(N * P))[ : , 1 : P];
         matrix[N, P] proposed = away + step;
-        #include blocks/pk_propose.stanpart
+        #include declarations/pk_proposal.stanpart
         matrix[N, d] white = (anchors + away * first_columns - centres[component]) * whitener;
         vector[N] farther = rows_dot_self(white + step * whitener[1 : P]) - rows_dot_self(white);
         for (i in 1 : N) {
           moves[i] = accept_rng(new_log_lik[i] - log_lik[i] - 0.5 * farther[i]);
         }
-        #include blocks/pk_accept.stanpart
+        (away, log_lik, level) = accepted(moves, subject, (away, log_lik, level),
+                                          (proposed, new_log_lik, new_level));
       }
       
       // Shift each cluster together with its subjects: by a random walk, then as the guide says.
@@ -148,7 +158,7 @@ generated quantities {
           }
         }
         matrix[N, P] proposed = away + step[component, 1 : P];
-        #include blocks/pk_propose.stanpart
+        #include declarations/pk_proposal.stanpart
         vector[K] log_ratio = sum_by(new_log_lik - log_lik, component, K);
         if (guided) {
           log_ratio -= sum_by(guide_log_lik(sums, proposed) - guide_log_lik(sums, away), component,
@@ -165,7 +175,8 @@ generated quantities {
           }
         }
         moves = shifted[component];
-        #include blocks/pk_accept.stanpart
+        (away, log_lik, level) = accepted(moves, subject, (away, log_lik, level),
+                                          (proposed, new_log_lik, new_level));
       }
       
       // Change cov or a sigma while each subject keeps its place in its approximate posterior,
@@ -199,7 +210,7 @@ generated quantities {
           matrix[N, P + 1] landed = normal_step(new_sums, new_precision, 
                                                 to_centre * new_precision, z);
           matrix[N, P] proposed = landed[ : , 1 : P];
-          #include blocks/pk_propose.stanpart
+          #include declarations/pk_proposal.stanpart
           real candidate = sum(new_log_lik)
                            + normal_log_lik(proposed * first_columns - to_centre, new_whitener)
                            + log_cov_prior(tried, scale_prior, LKJ) - sum
@@ -252,9 +263,13 @@ generated quantities {
       }
       log_lik = sum_by(sample_log_lik(error, level, noise, response, below), subject, N);
       
-      #include blocks/gibbs_labels.stanpart
+      array[K] int source = move_labels_rng(sizes, shapes, concentration, swaps,
+                                            zeros_int_array(K), zeros_vector
+                                            (0)).1;
       centres = centres[source];
-      #include blocks/gibbs_weights.stanpart
+      sizes = sizes[source];
+      (log_weight, concentration) = update_sticks_rng(sweep, sizes, K, shapes, concentration,
+                                      concentration_prior);
     }
   }
 }

@@ -13,46 +13,38 @@
 //   make STANCFLAGS="--O1 --include-paths=DIR" DIR/pk_mixture
 //   DIR/pk_mixture sample data file=DIR/data/pk_mixture.json
 functions {
-  #include functions/options.stanfunctions
-  #include functions/tails.stanfunctions
-  #include functions/priors.stanfunctions
-  #include functions/parameters.stanfunctions
-  #include functions/sticks.stanfunctions
-  #include functions/pharmacokinetics.stanfunctions
-  #include functions/no_inlining.stanfunctions
+  #include options.stanfunctions
+  #include math/arrays.stanfunctions
+  #include math/tails.stanfunctions
+  #include math/priors.stanfunctions
+  #include weights/sticks.stanfunctions
+  #include kernels/pk/likelihood.stanfunctions
+  #include math/no_inlining.stanfunctions
 }
 data {
   int<lower=0> n_options;
   array[n_options] int options; // STICK_SHAPES, CENTRED, ALPHA_BOUNDS, BOUNDS or INTERVALS
-  #include blocks/pk_data.stanpart
-  // The weights, as in dp_mixture.stan.
-  vector[3] alpha_prior;
-  array[uses(options, ALPHA_BOUNDS())] vector[2] alpha_bounds;
-  matrix[uses(options, STICK_SHAPES()) * (K - 1), 4] stick_shapes;
+  #include declarations/pk_data.stanpart
+  #include declarations/sticks_data.stanpart
   array[uses(options, CENTRED())] int<lower=0> centred;
 }
 transformed data {
   check_options(options,
                 {INTERVALS(), BOUNDS(), ALPHA_BOUNDS(), STICK_SHAPES(), CENTRED(), RAW_ONLY()});
-  #include blocks/pk_prepare.stanpart
-  matrix[K - 1, 4] shapes = rows(stick_shapes) > 0 ? stick_shapes : dirichlet_process_sticks(K);
+  #include declarations/pk.stanpart
+  #include declarations/sticks.stanpart
   int n_centred = sum(centred);
-  array[alpha_prior[1] != FIXED()] vector[5] learned_alpha_prior;
-  if (size(learned_alpha_prior) > 0) {
-    learned_alpha_prior[1] = positive_prior(alpha_prior, alpha_bounds);
-  }
 }
 parameters {
   vector[N * P] raw_theta;
   vector[K * d] raw_mu;
   vector[size(sd_prior)] raw_scale;
   vector[choose(d, 2)] raw_correlation;
-  vector[size(learned_alpha_prior)] raw_alpha;
+  vector[learn_alpha] raw_alpha;
   vector[K - 1] raw_stick;
 }
 transformed parameters {
-  real alpha = size(raw_alpha) > 0 ? constrain(raw_alpha[1], learned_alpha_prior[1])
-               : alpha_prior[2];
+  real alpha = constrain(sum(raw_alpha), concentration_prior);
   vector[K] weight;
   matrix[K, d] mu;
   matrix[d, d] cov;
@@ -64,7 +56,7 @@ transformed parameters {
     vector[K + 1] sticks = break_sticks(raw_stick, shapes, alpha, n_centred);
     vector[K] log_weight = sticks[1 : K];
     weight = exp(log_weight);
-    log_rest = sticks[K + 1] + log_raw_prior(raw_alpha, learned_alpha_prior, 0)
+    log_rest = sticks[K + 1] + log_raw_prior(raw_alpha, {concentration_prior}, 0)
                + log_raw_prior(raw_scale, scale_prior, 0);
     
     matrix[K, d] own_mu = diag_post_multiply(to_matrix(raw_mu, K, d), mu_sd);

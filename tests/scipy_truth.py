@@ -4,10 +4,10 @@ import numpy as np
 from scipy import special, stats
 
 from pymix_stan import backend
-from pymix_stan.models import export, prior
-from pymix_stan.models.programs import program_for
-from pymix_stan.models.programs.codes import Option
-from pymix_stan.models.samplers import by_chain
+from pymix_stan.data.stan_data import Option
+from pymix_stan.inference import export, starting
+from pymix_stan.inference.programs import program_for
+from pymix_stan.inference.samplers import by_chain
 
 LAWS = {
     "normal": lambda mu, sigma, se=0, **_: stats.norm(mu, np.hypot(sigma, se)),
@@ -44,12 +44,12 @@ def scalar_laws(families, parameters, given):
     k = next(iter(parameters.values())).shape[1]
     return [
         LAWS[family](**{name: x[:, [j]] for name, x in parameters.items()}, **given)
-        for j, family in enumerate(np.broadcast_to(families, k))
+        for j, family in enumerate((*families, *families[-1:] * k)[:k])
     ]
 
 
 @np.errstate(all="ignore")
-def likelihood(laws, weight, data, counts=1, labels=None, subject=None, truncate=None, **_):
+def likelihood(laws, weight, data, truncate=None, **given):
     """Log terms (draw, component, unit), and the total log-likelihood of each draw."""
     lower, upper = (np.asarray(getattr(data, end, data), float) for end in ("lower", "upper"))
     exact = lower == upper
@@ -60,21 +60,33 @@ def likelihood(laws, weight, data, counts=1, labels=None, subject=None, truncate
             rows[:, j][(rows[:, atoms] == 0).any(axis=1)] = -np.inf
         if not exact.all():
             rows[:, j] = np.where(exact, rows[:, j], log_between(law, lower, upper))
-    units = np.arange(len(lower)) if subject is None else np.asarray(subject)
+    if truncate is not None:
+        ends = [np.full(len(lower), end, float) for end in truncate]
+        given["seen"] = np.stack([log_between(law, *ends) for law in laws], axis=1)
+    return mixed(rows, weight, **given)
+
+
+@np.errstate(all="ignore")
+def mixed(rows, weight, counts=1, labels=None, subject=None, seen=None, **_):
+    """The same from each row's log density, and its log probability of being `seen`.
+
+    Those are shaped (draw, component, row), and `weight` likewise or (draw, component).
+    """
+    units = np.arange(rows.shape[2]) if subject is None else np.asarray(subject)
     within, between = (1, counts) if subject is None else (counts, 1)
+    names, firsts = np.unique(units, return_index=True)
+    log_weight = np.log(weight[..., firsts] if weight.ndim == 3 else weight[..., None])
 
     def by_unit(values):
-        sums = [(values * within)[..., units == u].sum(axis=-1) for u in np.unique(units)]
-        return np.stack(sums, axis=-1) + np.log(weight)[..., None]
+        sums = [(values * within)[..., units == u].sum(axis=-1) for u in names]
+        return np.stack(sums, axis=-1) + log_weight
 
     terms = by_unit(rows)
     for unit, label in zip(units, labels or [], strict=labels is not None):
         if label is not None:
-            terms[:, np.arange(len(laws)) != label, unit] = -np.inf
+            terms[:, np.arange(rows.shape[1]) != label, unit] = -np.inf
     log_lik = special.logsumexp(terms, axis=1)
-    if truncate is not None:
-        ends = [np.full(len(lower), end, float) for end in truncate]
-        seen = np.stack([log_between(law, *ends) for law in laws], axis=1)
+    if seen is not None:
         log_lik -= special.logsumexp(by_unit(seen), axis=1)
     return terms, np.sum(log_lik * between, axis=1)
 
@@ -86,7 +98,7 @@ def program_of(model, data, given):
 
 
 def prior_draws(program, n, seed=1):
-    return prior.prior_draws(program.problem, program.k, n, np.random.default_rng(seed))
+    return starting.prior_draws(program.problem, program.k, n, np.random.default_rng(seed))
 
 
 def stan_pointwise(program, states):

@@ -8,8 +8,9 @@ from monte_carlo import assert_same_mean, flat
 from scipy import special, stats
 
 import pymix_stan as mx
-from pymix_stan import compress, posterior
-from pymix_stan.draws import Draws, total_log_lik
+from pymix_stan.data.draws import Draws
+from pymix_stan.posterior import compress, problem
+from pymix_stan.posterior.likelihood import total_log_lik
 
 
 def two_normals(n, seed=1):
@@ -84,7 +85,7 @@ def unknowns(fit):
 @pytest.fixture(scope="module")
 def uncompressed():
     with pytest.MonkeyPatch.context() as patch:
-        for module in (compress, posterior):
+        for module in (compress, problem):
             patch.setattr(module, "compress", lambda components, rows, bins: rows)
         fit = fitted(two_normals(2000), "nuts")
     assert fit.sampling.rows == 2000

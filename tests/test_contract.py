@@ -13,11 +13,12 @@ from scipy import integrate
 
 import pymix_stan as mx
 from pymix_stan import kernels, priors, weights
-from pymix_stan.draws import log_terms
+from pymix_stan.inference import starting
+from pymix_stan.inference.nuts import Nuts
+from pymix_stan.inference.programs.scalar import ScalarProgram
+from pymix_stan.inference.samplers import Gibbs
 from pymix_stan.kernels.scalar.kernel import ScalarKernel
-from pymix_stan.models import starting
-from pymix_stan.models.programs.scalar import ScalarProgram
-from pymix_stan.models.samplers import Gibbs, Nuts
+from pymix_stan.posterior.likelihood import log_terms
 from pymix_stan.weights.covariates import CovariateWeights
 
 # tests/tables holds the other kernels, and the weights that need them, to the contract, and

@@ -11,7 +11,9 @@ from scipy import integrate, stats
 from scipy.special import logsumexp
 
 import pymix_stan as mx
-from pymix_stan import priors, report
+from pymix_stan import priors
+from pymix_stan.posterior import report
+from pymix_stan.results.described import Described
 
 pytestmark = pytest.mark.filterwarnings(
     "error::RuntimeWarning", "ignore:Leave-one-out is unreliable"
@@ -120,8 +122,10 @@ def test_compare_ranks_and_refuses(case):
 def test_relabelling_undoes_any_permutation():
     result = fit("normal", 2, mx.datasets.faithful().waiting)
     order = np.random.default_rng(0).permuted(np.tile([0, 1], (4000, 1)), axis=1)
-    draws = result._sampled.draws.permuted(order)
-    switched = replace(result, _sampled=replace(result._sampled, draws=draws))
+    draws = result._described.sampled.draws.permuted(order)
+    switched = replace(
+        result, _described=Described(replace(result._described.sampled, draws=draws))
+    )
     for method in ("stephens", "ecr", "pivot", "order", "mu"):
         np.testing.assert_allclose(switched.relabel(method).summary(), result.summary())
 

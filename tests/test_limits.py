@@ -54,10 +54,10 @@ def test_shortcuts_for_very_many_rows_change_nothing_that_matters(monkeypatch):
     model = mx.Mixture("multivariate_normal", 2)
     fit, larger = (model.fit(rows, seed=1, progress=False) for rows in (y[:600], y))
     exact = fit.loo(), larger.membership()
-    monkeypatch.setattr(mx.scoring, "_MANY_ROWS", 0)
+    monkeypatch.setattr(mx.results.scoring, "_MANY_ROWS", 0)
     np.testing.assert_allclose(fit.loo().elpd_i, exact[0].elpd_i, atol=1e-3)
     assert fit.loo().p == pytest.approx(exact[0].p, abs=0.01)
-    monkeypatch.setattr(mx.posterior, "_MOST_ROW_CELLS", 0)
+    monkeypatch.setattr(mx.posterior.problem, "_MOST_ROW_CELLS", 0)
     thinned = larger.relabel("order")
     assert len(thinned._posterior.for_rows.draws) == 400
     # A membership's posterior sd is about 0.06 at most here, and so its error 0.003.

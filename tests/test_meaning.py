@@ -9,7 +9,7 @@ import pytest
 from scipy import special
 
 import pymix_stan as mx
-from pymix_stan import scoring
+from pymix_stan.results import scoring
 
 pytestmark = pytest.mark.filterwarnings(
     "error::RuntimeWarning",

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from pymix_stan.random_cdf import RandomCDF
+from pymix_stan.models.random_cdf import RandomCDF
 
 PRIOR = RandomCDF(stats.uniform(0, 10), mass=2)
 POSTERIOR = PRIOR.fit([1, 2, 2, 8])

@@ -39,7 +39,7 @@ def test_probe():
         "repeated": float(fitted(fit.sampling.seed).idata.posterior["mu"].sum()),
         "simulated": float(fixed.simulate(1, 1)[0]),
         "shuffled": pd.Series(range(20)).sample(frac=1, random_state=0).tolist(),
-        "package": fixed._clusterings["vi"].allocations.tolist(),
+        "package": fixed._described.clustering("vi").allocations.tolist(),
         "library": scipy.stats.qmc.Sobol(1, seed=0).random(1).item(),
     })
     Path("found.json").write_text(json.dumps(FOUND))

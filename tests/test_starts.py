@@ -8,7 +8,7 @@ import scipy
 from sklearn.metrics import adjusted_rand_score
 
 import pymix_stan as mx
-from pymix_stan.starts import Search
+from pymix_stan.inference.em import Search
 
 pytestmark = pytest.mark.filterwarnings(
     "error::RuntimeWarning", "ignore::pymix_stan.ConvergenceWarning"

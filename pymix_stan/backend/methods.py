@@ -19,13 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymix_stan.backend.build import executable
-from pymix_stan.backend.files import (
-    Values,
-    read_csv,
-    split_variables,
-    without_empty,
-    write_json,
-)
+from pymix_stan.backend.files import Values, read_csv, split_variables, without_empty, write_json
 from pymix_stan.backend.processes import Job, Outcome, run, running
 from pymix_stan.backend.resources import at_once
 from pymix_stan.backend.sources import Program

@@ -4,18 +4,17 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from pymix_stan import frames, priors
-from pymix_stan.observations import Intervals, Observations, attach, refuse_unused
+from pymix_stan import priors
+from pymix_stan.data import frames
+from pymix_stan.data.draws import Parameters, Variable
+from pymix_stan.data.observations import Intervals, Observations, attach, refuse_unused
+from pymix_stan.data.rows import Rows
 from pymix_stan.priors import Specification
-from pymix_stan.rows import Rows
-
-Parameters = dict[str, np.ndarray]
-"""By name, arrays whose first two axes are the draw and the component."""
 
 Estimator = Callable[[np.ndarray, Parameters | None], Parameters]
 """EM's M step: from the rows taken, (start, component, row), and the last parameters."""
@@ -44,20 +43,9 @@ class Kernel(Specification, ABC):
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-class Variable(NamedTuple):
-    """Draws of one unknown, with the labels along each axis but the first.
-
-    `learned` marks the entries that the summary shows.
-    """
-
-    values: np.ndarray
-    coords: dict[str, Any]
-    learned: np.ndarray | bool = True
-
-
 @dataclass(frozen=True, eq=False)
 class Components(ABC):
-    """A mixture's kernels taken together: one for all components, or one for each.
+    """A mixture's kernels taken together. The last serves all the components that are left.
 
     There is a subclass for each shape of data. Methods that take parameters need the defaults
     filled in first.
@@ -70,6 +58,19 @@ class Components(ABC):
 
     imputes_rows: ClassVar[bool] = False
     """Whether Stan reads rounded values by drawing each row's own within its cell."""
+
+    reads_covariates: ClassVar[bool] = False
+    """Whether a formula picks the kernel's columns, so that the weights' may be among them."""
+
+    is_ordered: ClassVar[bool] = False
+    """Whether the prior orders the components, so that they are never relabelled."""
+
+    rows_are_estimates: ClassVar[bool] = False
+    """Whether the rows only stand in for the data, so that EM on them proves nothing."""
+
+    def by_component(self, by_kernel: Any, k: int) -> np.ndarray:
+        """A value for each of `k` components; the last kernel serves all those that are left."""
+        return np.asarray(by_kernel)[np.minimum(np.arange(k), len(self.kernels) - 1)]
 
     # The data
 
@@ -192,7 +193,7 @@ class Components(ABC):
 
     def groups(self, k: int) -> np.ndarray:
         """A number for each component; equal numbers mark equal kernels and priors."""
-        return np.broadcast_to([self.kernels.index(kernel) for kernel in self.kernels], k).copy()
+        return self.by_component([self.kernels.index(kernel) for kernel in self.kernels], k)
 
     def sharing(self, name: str, k: int) -> np.ndarray:
         """Whether each component takes part in a common value of this parameter."""

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pymix_stan import levels
+from pymix_stan.data import levels
+from pymix_stan.data.observations import Observations
+from pymix_stan.data.rows import Rows
 from pymix_stan.kernels.base import Estimator, Kernel, Parameters, TableComponents, Variable
-from pymix_stan.observations import Observations
-from pymix_stan.rows import Rows
 
 MOST_LEVELS = 60
 

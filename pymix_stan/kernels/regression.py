@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pymix_stan import design, frames, priors
+from pymix_stan import priors
+from pymix_stan.data import design, frames
+from pymix_stan.data.observations import Intervals, Observations, whole_table
+from pymix_stan.data.rows import Rows
+from pymix_stan.data.whitening import whitening
 from pymix_stan.kernels.base import REGISTRY, Components, Estimator, Kernel, Parameters, Variable
-from pymix_stan.kernels.regression_steps import estimate
 from pymix_stan.kernels.scalar.components import ScalarComponents
 from pymix_stan.kernels.scalar.discrete import PointMass
-from pymix_stan.kernels.scalar.kernel import Parameter, ScalarKernel
-from pymix_stan.observations import Intervals, Observations, whole_table
-from pymix_stan.rows import Rows
-from pymix_stan.whitening import whitening
+from pymix_stan.kernels.scalar.kernel import Parameter, ScalarKernel, inside
 
 FAMILIES = ("normal", "student_t", "poisson", "negative_binomial", "binomial")
 
@@ -103,6 +103,7 @@ class RegressionComponents(Components):
 
     has_shapely_clusters: ClassVar = False
     imputes_rows: ClassVar = True
+    reads_covariates: ClassVar = True
 
     @cached_property
     def line(self) -> Regression:
@@ -119,7 +120,7 @@ class RegressionComponents(Components):
         return getattr(self.line.coef, "nu", None)
 
     def is_line(self, k: int) -> np.ndarray:
-        return np.broadcast_to([isinstance(kernel, Regression) for kernel in self.kernels], k)
+        return self.by_component([isinstance(kernel, Regression) for kernel in self.kernels], k)
 
     def check_model(self, k: int | None) -> None:
         if any(
@@ -128,7 +129,9 @@ class RegressionComponents(Components):
             raise ValueError(
                 "A list with a Regression may hold only copies of that Regression, and PointMass."
             )
-        self.scalars.check_model(1)
+        if k != len(self.kernels) and self.kernels[-1] != self.line:
+            raise ValueError("The last kernel serves the process, so put the Regression last.")
+        self.scalars.check_model(len(self.kernels))
 
     def observe(
         self, data: Any, given: dict[str, Any], like: Observations | None = None
@@ -165,7 +168,7 @@ class RegressionComponents(Components):
     ) -> Rows:
         self.refuse_arguments(given, *given)
         at = rng.choice(len(like.rows), n, p=like.rows.count / like.rows.count.sum())
-        chosen = like.rows.take(at).without("label", "subject")
+        chosen = like.rows.take(at).without("label", "subject", "group")
         return Rows.of(chosen.y, **chosen.extras, source=at)
 
     def as_data(self, y: np.ndarray, rows: Rows, like: Observations) -> Any:
@@ -188,7 +191,7 @@ class RegressionComponents(Components):
     def with_defaults(self, observed: Observations) -> Self:
         rows, line = observed.distinct, self.line
         terms = tuple(observed.codings["x"].terms)
-        plain = rows.without("x", "z", "label", "subject").distinct()
+        plain = rows.without("x", "z", "label", "subject", "group").distinct()
         own = plain.take(self.scalars.possible(line.scalar, plain))
         own = own if len(own) else plain
         spread = line.scalar.spread(own, False)
@@ -235,7 +238,7 @@ class RegressionComponents(Components):
         with np.errstate(all="ignore"):
             for kernel, at in self.scalars.blocks():
                 if isinstance(kernel, PointMass):
-                    own = [np.full((len(parameters["coef"]), 1, 1), kernel.value)]
+                    own = [np.full((*parameters["coef"][:, at].shape[:2], 1), kernel.value)]
                 else:
                     own = self._own(parameters, at, rows.extras["x"])
                 if rows.is_interval.all():
@@ -300,7 +303,63 @@ class RegressionComponents(Components):
         return self.scalars.log_occam(parameters, sizes) - 0.5 * np.sum(each * held, axis=1)
 
     def estimator(self, rows: Rows) -> Estimator:
-        return partial(estimate, self, rows)
+        return partial(self._estimate, rows)
+
+    def _estimate(self, rows: Rows, taken: np.ndarray, last: Parameters | None) -> Parameters:
+        """One round of reweighted least squares, then the family's other parameters."""
+        scalar, x, y = self.line.scalar, rows.extras["x"], rows.y
+        size = rows.extras.get("size", np.ones(len(y)))
+        white = x @ self.coef_root
+        base = x @ self.coef_mean
+        taken = taken * self.scalars.possible(scalar, rows) + 1e-200
+        sizes = taken.sum(axis=-1)
+        parameters = self.scalars.blank(taken.shape[:2])
+        if scalar.discrete:
+            eta = (
+                last["coef"] @ x.T
+                if last
+                else self.link((y + 0.5) / (size + (scalar.takes == "trials")))
+            )
+            mean = self.linked(np.clip(eta, -25, 25))
+            slope = size * mean * (1 - mean if scalar.takes == "trials" else 1) + 1e-12
+            working = eta + np.clip((y - size * mean) / slope, -3, 3)
+            damping = (
+                1 / (1 + mean / np.nan_to_num(last["phi"], nan=1)[..., None])
+                if last and "phi" in last
+                else 1
+            )
+            weight = taken * slope * damping
+        else:
+            working, weight = y, taken
+            sigma = np.nan_to_num(last["sigma"], nan=1)[..., None] if last else y.std() / 2
+            if last and "nu" in last:
+                weight = taken * 5 / (4 + ((y - last["coef"] @ x.T) / sigma) ** 2)
+            weight = weight / sigma**2
+        gram = (white.T * weight[:, :, None]) @ white
+        gram += np.eye(white.shape[1]) * (
+            1 + 1e-12 * np.trace(gram, axis1=-2, axis2=-1)[..., None, None]
+        )
+        solved = np.linalg.solve(gram, ((weight * (working - base)) @ white)[..., None])[..., 0]
+        is_line = self.is_line(taken.shape[1])
+        coef = self.coef_mean + (solved * is_line[:, None]) @ self.coef_root.T
+        estimates = {"nu": np.full(sizes.shape, 4.0)}
+        if "sigma" in scalar.learned:
+            squares = np.sum(weight * sigma**2 * (y - coef @ x.T) ** 2, axis=-1)
+            usual = (squares @ is_line / (sizes @ is_line))[:, None] + (1e-9 * y.std()) ** 2
+            # A line through a few rows fits them exactly, so it borrows the usual variance.
+            borrowed = np.maximum(2 * x.shape[1] + 3 - sizes, 1e-9)
+            own = (squares + borrowed * usual) / (sizes + borrowed)
+            estimates["sigma"] = np.sqrt(usual + 0 * own if "sigma" in scalar.shared else own)
+        if "phi" in scalar.learned:
+            mean = self.linked(np.clip(coef @ x.T, -25, 25))
+            excess = np.sum(taken * ((y - mean) ** 2 - mean) / (1 + mean) ** 2, axis=-1)
+            scale = np.sum(taken * (mean / (1 + mean)) ** 2, axis=-1)
+            if "phi" in scalar.shared:
+                excess, scale = (0 * a + (a @ is_line)[:, None] for a in (excess, scale))
+            estimates["phi"] = np.clip(scale / np.maximum(excess, scale / 50 + 1e-300), 0.05, 50)
+        for name, prior in scalar.learned.items():
+            parameters[name][:, is_line] = inside(estimates[name][:, is_line], prior)
+        return {"coef": coef, **parameters}
 
     def coordinates(self, rows: Rows) -> np.ndarray:
         """The response's residual from one line, then the covariates, which count for less."""

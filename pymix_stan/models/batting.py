@@ -1,33 +1,49 @@
 """The ordered binomial mixture of batting rates."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy
 
-from pymix_stan import backend, columns, limits, priors, starts
-from pymix_stan.draws import Draws
-from pymix_stan.fit import Fit
+from pymix_stan import priors
+from pymix_stan.data import columns, limits
+from pymix_stan.data.draws import Arrays, Draws, Parameters, Variable
+from pymix_stan.data.observations import Observations, observe
+from pymix_stan.data.rows import Rows
+from pymix_stan.data.stan_data import Data, with_options
+from pymix_stan.inference import checks, export, starting
+from pymix_stan.inference.nuts import NutsDriver
+from pymix_stan.inference.programs import Program
+from pymix_stan.inference.run import preparing
+from pymix_stan.inference.settings import BUDGET, DRAWS, Settings
 from pymix_stan.kernels import Binomial, ScalarComponents
-from pymix_stan.models import checks, export
-from pymix_stan.models.mixture import prior_fit, warned
-from pymix_stan.models.programs.base import log_simplex, stats
-from pymix_stan.models.programs.codes import Data, with_options
-from pymix_stan.models.programs.scalar import ScalarProgram
-from pymix_stan.models.samplers import CAUTIOUS_DELTAS, Sampler, by_chain, flattened
-from pymix_stan.models.sampling import preparing, sample
-from pymix_stan.models.settings import BUDGET, DRAWS, Settings
-from pymix_stan.observations import observe
-from pymix_stan.posterior import Problem
+from pymix_stan.models.mixture import fitted, prior_fit, warned
+from pymix_stan.posterior.problem import Problem
 from pymix_stan.priors import Specification
-from pymix_stan.rows import Rows
+from pymix_stan.results.fit import Fit
 from pymix_stan.weights import Dirichlet
 
-# The likelihood, and a flat prior that only guides the search for starts.
-_COMPONENTS = ScalarComponents((Binomial(p=priors.Beta(1, 1)),))
+
+class OrderedRates(ScalarComponents):
+    """Binomial components with ordered logits `beta`. Their flat prior only guides the starts."""
+
+    is_ordered: ClassVar = True
+
+    def observe(
+        self, data: Any, given: dict[str, Any], like: Observations | None = None
+    ) -> Observations:
+        if "trials" not in given:
+            given = {"trials" if name == "at_bats" else name: x for name, x in given.items()}
+        return super().observe(data, given, like)
+
+    def variables(self, parameters: Parameters) -> dict[str, Variable]:
+        result = super().variables(parameters)
+        if "beta" in parameters:
+            result["beta"] = result["p"]._replace(values=parameters["beta"])
+        return result
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,6 +86,10 @@ class BattingMixture(Specification):
             raise TypeError(f"{self._label('alpha')} must be a number, or one for each group.")
         self._set("alpha", Dirichlet(self.k, self.alpha).alpha)
 
+    @property
+    def components(self) -> OrderedRates:
+        return OrderedRates((Binomial(p=priors.Beta(1, 1)),))
+
     def fit(
         self,
         hits: Any,
@@ -94,7 +114,7 @@ class BattingMixture(Specification):
             problem = self._problem(hits, at_bats, counts)
             checks.check_enough(problem.weights, problem.observed)
             started = self._begin(problem, problem.rows, settings)
-        return warned(Fit(self, *sample(started, settings, stopwatch, relabels=False)))
+        return warned(fitted(self, started, settings, stopwatch))
 
     def sample_prior(
         self,
@@ -114,7 +134,9 @@ class BattingMixture(Specification):
             self.first_logit.sample(rng, (n_draws, 1)),
             self.gap.sample(rng, (n_draws, self.k - 1)),
         ]
-        drawn = _draws(problem.weights.sample(rng, n_draws)[0], np.hstack(steps), chains)
+        drawn = Draws(
+            problem.weights.sample(rng, n_draws)[0], *_from_steps(np.hstack(steps)), chains=chains
+        )
         return prior_fit(self, problem, drawn, settings, rng)
 
     def export(
@@ -149,77 +171,61 @@ class BattingMixture(Specification):
         remedy = 'Use Mixture("binomial", k), which has no such limit.'
         limits.check(trials.max(), "the largest of at_bats", remedy, limits.MOST_INTEGER)
         observed = observe(made, {"trials": trials, "counts": counts})
-        return Problem(_COMPONENTS, Dirichlet(self.k, self.alpha), observed)
+        return Problem(self.components, Dirichlet(self.k, self.alpha), observed)
 
-    def _begin(self, problem: Problem, rows: Rows, settings: Settings) -> "_OrderedNuts":
-        rng = settings.rng()
-        search = starts.Search(_COMPONENTS, problem.sketch, rng)
-        found = search.dispersed(search.fixed(self.k), settings.chains)
-        found = starts.completed(_COMPONENTS, found, self.k, problem.observed.n_units, rng)
+    def _begin(self, problem: Problem, rows: Rows, settings: Settings) -> NutsDriver:
+        starts = starting.Starts.of(problem, settings.chains, settings.rng())
+        found = starts.prepared()
         found = found.permuted(np.argsort(found.parameters["p"], axis=1))
         beta = scipy.special.logit(np.clip(found.parameters["p"], 1e-4, 1 - 1e-4))
         steps = np.hstack([beta[:, :1], np.maximum(np.diff(beta), 0.01)])
-        data = {
+        states = Draws(found.log_weight, *_from_steps(steps))
+        sampler = NutsDriver(BattingProgram(problem, rows, self.k, self), states, starts.rng)
+        sampler.thin = 2  # the tail where one group empties is long, and steps are cheap
+        return sampler
+
+
+def _from_steps(steps: np.ndarray) -> tuple[Parameters, Parameters]:
+    """The parameters, and what they have in common, from the first logit and the gaps."""
+    beta = np.cumsum(steps, axis=1)
+    p = np.clip(scipy.special.expit(beta), 1e-300, 1 - 2e-16)
+    return {"p": p, "beta": beta}, {"delta": steps[:, 1:]}
+
+
+@dataclass(frozen=True, eq=False)
+class BattingProgram(Program):
+    model: BattingMixture
+
+    nuts_name = "batting_mixture"
+
+    @property
+    def kernel_data(self) -> Data:
+        rows, model = self.rows, self.model
+        return {
             "N": len(rows),
             "at_bats": rows.extras["size"].astype(int),
             "hits": rows.y.astype(int),
             "count": rows.count,
-            "K": self.k,
-            "first_logit_mean": self.first_logit.mu,
-            "first_logit_sd": self.first_logit.sigma,
-            "gap_sd": self.gap.sigma,
-            "dirichlet_shape": np.broadcast_to(self.alpha, self.k),
+            "first_logit_mean": model.first_logit.mu,
+            "first_logit_sd": model.first_logit.sigma,
+            "gap_sd": model.gap.sigma,
         }
-        sampler = _OrderedNuts(
-            ScalarProgram(problem, rows, self.k), _draws(found.log_weight, steps, 1), rng
-        )
-        sampler.data = with_options(data)
-        return sampler
 
+    def nuts_data(self, centred: int) -> Data:
+        shapes = np.broadcast_to(self.model.alpha, self.k)
+        return with_options(self.kernel_data | {"K": self.k, "dirichlet_shape": shapes})
 
-def _draws(log_weight: np.ndarray, steps: np.ndarray, chains: int) -> Draws:
-    """Draws from the first logit and the gaps."""
-    beta = np.cumsum(steps, axis=1)
-    p = np.clip(scipy.special.expit(beta), 1e-300, 1 - 2e-16)
-    return Draws(log_weight, {"p": p, "beta": beta}, {"delta": steps[:, 1:]}, chains=chains)
+    def kernel_raw(self, states: Draws) -> Arrays:
+        mean = np.sum(states.weight * states.parameters["beta"], axis=1)
+        return {"mean_logit": mean, "delta": states.common["delta"]}
 
+    def nuts_start(self, states: Draws, centred: int) -> Arrays:
+        weight = np.maximum(states.weight, 1e-12)
+        return self.kernel_raw(states) | {"weight": weight / weight.sum(axis=1, keepdims=True)}
 
-class _OrderedNuts(Sampler):
-    """NUTS with Stan's own warm-up, which this small model can afford."""
-
-    name = "nuts"
-    data: Data
-    deltas = CAUTIOUS_DELTAS
-    thin = 2  # the tail where one group empties is long, and steps are cheap
-
-    def seconds_per_step(self) -> float:
-        return 30 * (2e-6 + 4e-8 * len(self.program.rows) * self.program.k)
-
-    def standalone(self) -> tuple[str, Data, list[Data], str]:
-        weight = np.maximum(self.states.weight, 1e-12)
-        inits = {
-            "weight": weight / weight.sum(axis=1, keepdims=True),
-            "mean_logit": np.sum(weight * self.states.parameters["beta"], axis=1),
-            "delta": self.states.common["delta"],
-        }
-        return "batting_mixture", self.data, by_chain(inits), "adapt delta=0.95 "
-
-    def run(self, n_draws: int) -> Draws:
-        program, data, inits, _ = self.standalone()
-        run = backend.nuts(
-            program,
-            data,
-            inits,
-            seed=self.next_seed(),
-            warmup=500,
-            draws=n_draws,
-            thin=self.thin,
-            adapt_delta=self.adapt_delta,
-        )
-        values = flattened(run.values)
+    def read_kernel(self, values: Arrays) -> tuple[Parameters, Parameters]:
         gaps = values.get("delta", np.empty((len(values["weight"]), 0)))
-        steps = np.column_stack([values["beta"][:, 0], gaps])
-        draws = _draws(log_simplex(values["weight"]), steps, len(inits))
-        self.states = draws.last()
-        self.spent += len(inits) * (500 + n_draws * self.thin) * self.seconds_per_step()
-        return replace(draws, stats=stats(values))
+        return _from_steps(np.column_stack([values["beta"][:, 0], gaps]))
+
+    def gradient_seconds(self) -> float:
+        return 2e-6 + 4e-8 * len(self.rows) * self.k

@@ -20,10 +20,10 @@ import numpy as np
 import pandas as pd
 
 from pymix_stan import backend
-from pymix_stan.diagnostics import ConvergenceWarning
-from pymix_stan.fit import Fit
+from pymix_stan.inference.diagnostics import ConvergenceWarning
+from pymix_stan.inference.settings import checked_seed
 from pymix_stan.models.mixture import SILENT
-from pymix_stan.models.settings import checked_seed
+from pymix_stan.results.fit import Fit
 
 _NAMES_SHOWN = 5
 _BYTES_PER_WORKER = 500_000_000

@@ -11,21 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from pymix_stan import design, frames, kernels, related
-from pymix_stan.diagnostics import ConvergenceWarning, Diagnostics
-from pymix_stan.draws import Draws
-from pymix_stan.fit import Fit, Sampling
-from pymix_stan.kernels import Components, Kernel, ScalarComponents
-from pymix_stan.kernels.base import TableComponents
-from pymix_stan.models import cells, checks, export, rounding, starting
-from pymix_stan.models.prior import prior_draws
-from pymix_stan.models.sampling import preparing, sample
-from pymix_stan.models.settings import BUDGET, DRAWS, Settings
-from pymix_stan.observations import Observations, by_name
-from pymix_stan.posterior import Posterior, Problem
+from pymix_stan import kernels
+from pymix_stan.data.draws import Draws
+from pymix_stan.data.observations import by_name
+from pymix_stan.inference import checks, export, rounding, starting
+from pymix_stan.inference.diagnostics import ConvergenceWarning, Diagnostics
+from pymix_stan.inference.run import Stopwatch, preparing, sample
+from pymix_stan.inference.samplers import Sampler
+from pymix_stan.inference.settings import BUDGET, DRAWS, Sampling, Settings
+from pymix_stan.kernels import Components, Kernel
+from pymix_stan.posterior import cells
+from pymix_stan.posterior.problem import Posterior, Problem
 from pymix_stan.priors import Specification
+from pymix_stan.results.described import Described
+from pymix_stan.results.fit import Fit
 from pymix_stan.weights import Dirichlet, WeightPrior
-from pymix_stan.weights.covariates import CovariateWeights
 
 SILENT = ContextVar("SILENT", default=False)
 """Set by a caller that gathers the diagnostics of many fits into one warning."""
@@ -60,7 +60,8 @@ class Mixture(Specification):
     Parameters
     ----------
     kernel : Kernel, str or list of them
-        The family of every component, or a list with one kernel for each.
+        The family of every component, or a list with one kernel for each. Under a process,
+        the last of a list serves the process and each of the others one component beside it.
     weights : weight prior or int, optional
         An integer K means ``Dirichlet(K)``. With a list of kernels it may be left out.
 
@@ -92,12 +93,17 @@ class Mixture(Specification):
                 f"DirichletProcess(), not {weights!r}."
             )
         self._set("weights", weights)
-        checks.check_model(self.components, weights)
-        if isinstance(weights, CovariateWeights) and isinstance(self.components, ScalarComponents):
-            raise ValueError(
-                f"{weights!r} needs a table of data. Write the kernel as a regression, such as "
-                'Regression("y ~ 1").'
-            )
+        checks.check_model(self.components, self.all_weights)
+
+    @property
+    def all_weights(self) -> WeightPrior:
+        """The prior on the weights of every component, those of fixed kernels included."""
+        n_fixed = len(self.components.kernels) - 1
+        return (
+            self.weights.beside(n_fixed)
+            if n_fixed and self.weights.clusters_unknown
+            else self.weights
+        )
 
     @property
     def components(self) -> Components:
@@ -143,7 +149,6 @@ class Mixture(Specification):
             If the fit does not pass its diagnostics.
         """
         settings = Settings.checked(seed, chains, draws, budget, progress)
-        sampler = self._sampler(sampler)
         settings = replace(settings, sampler=sampler)
         with preparing() as stopwatch:
             problem = self._problem(data, observed, sampler)
@@ -151,7 +156,7 @@ class Mixture(Specification):
                 problem = rounding.with_cells(problem)
             checks.check_size(problem, settings.chains * (settings.draws or DRAWS))
             started = starting.begin(problem, sampler, settings.chains, settings.rng())
-        return warned(Fit(self._filled(problem), *sample(started, settings, stopwatch)))
+        return warned(fitted(self._filled(problem), started, settings, stopwatch))
 
     def sample_prior(
         self,
@@ -166,9 +171,9 @@ class Mixture(Specification):
         settings = Settings.checked(seed, chains, draws, BUDGET, False)
         problem = self._problem(data, observed, None)
         rng, n_draws, n_units = settings.rng(), settings.chains * draws, problem.observed.n_units
-        k = self.weights.size or starting.prior_truncation(self.weights, n_units, rng)
+        k = problem.weights.size or starting.prior_truncation(problem.weights, n_units, rng)
         checks.check_draws(problem, k, n_draws)
-        drawn = replace(prior_draws(problem, k, n_draws, rng), chains=settings.chains)
+        drawn = replace(starting.prior_draws(problem, k, n_draws, rng), chains=settings.chains)
         return prior_fit(self._filled(problem), cells.for_results(problem), drawn, settings, rng)
 
     def export(
@@ -188,7 +193,7 @@ class Mixture(Specification):
         where values are heaped, equal rows are then merged and sorted.
         """
         settings = Settings.checked(seed, 4, None, BUDGET, False)
-        sampler = self._sampler(sampler or "auto")
+        sampler = sampler or "auto"
         problem = self._problem(data, observed, sampler)
         is_stated = problem.resolution is not None and not problem.resolution.inferred
         wants_cells = is_stated or rounding.is_likely_to_fail(problem)
@@ -203,18 +208,20 @@ class Mixture(Specification):
         if sampler not in (*_SAMPLERS, None):
             raise ValueError(f"sampler must be one of {_SAMPLERS}, not {sampler!r}.")
         data, steps = by_name(data, {"resolution": given.get("resolution")})
-        observed = self._observe(data, {n: x for n, x in given.items() if n != "resolution"})
-        checks.check_rows(self.components, self.weights, observed)
+        given = {name: x for name, x in given.items() if name != "resolution"}
+        components, weights = self.components, self.all_weights
+        observed = weights.observe(components.observe, data, given, components.reads_covariates)
+        checks.check_rows(components, weights, observed)
         if sampler is not None:
-            checks.check_enough(self.weights, observed)
-        problem = cells.problem_of(self.components, self.weights, observed, steps["resolution"])
+            checks.check_enough(weights, observed)
+        problem = cells.problem_of(components, weights, observed, steps["resolution"])
         reasons = [
             starting.refusal(problem, name)
             for name in ("nuts", "gibbs")
             if sampler in (name, "auto")
         ]
         if reasons and all(reasons):
-            if sampler == "auto" or isinstance(self.weights, CovariateWeights):
+            if sampler == "auto":
                 raise ValueError(
                     f"No sampler fits this with {self.weights!r}: {' and '.join(reasons)}. Change "
                     "that, or use other weights."
@@ -222,32 +229,20 @@ class Mixture(Specification):
             raise ValueError(f"sampler={sampler!r} cannot fit this: {reasons[0]}. Leave it out.")
         return problem
 
-    def _observe(self, data: Any, given: dict[str, Any]) -> Observations:
-        if not isinstance(self.weights, CovariateWeights):
-            return related.observe(self.components.observe, data, given, self.weights.argument)
-        own, given = by_name(data, given)
-        coding = design.Design.of(self.weights.formula, frames.frame(data), response=False)
-        if isinstance(self.components, TableComponents):
-            own = frames.frame(own).drop(columns=list(coding.training), errors="ignore")
-        return design.with_weight_covariates(self.components.observe(own, given), data, coding)
-
-    def _sampler(self, sampler: str) -> str:
-        """Each kind of weights that depend on covariates has one sampler."""
-        if not isinstance(self.weights, CovariateWeights):
-            return sampler
-        only = "nuts" if self.weights.link == "logit" else "gibbs"
-        if sampler not in ("auto", only):
-            raise ValueError(f"{self.weights!r} needs sampler={only!r}, not {sampler!r}.")
-        return only
-
     def _filled(self, problem: Problem) -> "Mixture":
         filled = problem.components.kernels
         kernel = filled if isinstance(self.kernel, tuple) else filled[0]
-        return replace(self, kernel=kernel, weights=problem.weights)
+        weights = self.weights if problem.weights.n_fixed else problem.weights
+        return replace(self, kernel=kernel, weights=weights)
 
     def priors(self) -> dict[str, Any]:
         """The prior or fixed value of each unknown, by name."""
         return {"weight": self.weights, **self.components.priors()}
+
+
+def fitted(model: Any, sampler: Sampler, settings: Settings, stopwatch: Stopwatch) -> Fit:
+    posterior, permutations, verdict, record = sample(sampler, settings, stopwatch)
+    return Fit(model, Described(posterior, permutations), verdict, record)
 
 
 def warned(fit: Fit) -> Fit:
@@ -264,4 +259,6 @@ def prior_fit(
         problem, replace(draws, stats={"n_clusters": held.sum(axis=1)} | draws.stats)
     )
     verdict = Diagnostics([], ["These are independent draws from the prior."], 1.0, len(draws), 0)
-    return Fit(model, posterior, None, verdict, Sampling("prior", settings.seed))
+    return Fit(
+        model, Described(posterior, is_prior=True), verdict, Sampling("prior", settings.seed)
+    )

@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike, NDArray
 
-from pymix_stan import arrays
+from pymix_stan.data import arrays
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]

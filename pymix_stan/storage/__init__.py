@@ -6,7 +6,7 @@ arrays (`values`) in one netCDF file (`netcdf`). An older format is migrated to 
 
 from pathlib import Path
 
-from pymix_stan.fit import Fit
+from pymix_stan.results.fit import Fit
 from pymix_stan.storage import format_1, netcdf, schema
 
 FORMAT = 2

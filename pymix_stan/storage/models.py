@@ -4,7 +4,8 @@ from dataclasses import fields
 from typing import Any
 
 import pymix_stan
-from pymix_stan import formulas, priors
+from pymix_stan import priors
+from pymix_stan.data import formulas
 
 CONSTRUCTORS: dict[str, type] = {
     prefix + name: kind

@@ -11,17 +11,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymix_stan import kernels, report
-from pymix_stan.design import Design
-from pymix_stan.diagnostics import Diagnostics
-from pymix_stan.draws import Draws
-from pymix_stan.fit import Fit, Sampling
+from pymix_stan import kernels
+from pymix_stan.data.design import Design
+from pymix_stan.data.draws import Draws
+from pymix_stan.data.observations import Observations
+from pymix_stan.data.rows import Rows
+from pymix_stan.inference.diagnostics import Diagnostics
+from pymix_stan.inference.settings import Sampling
 from pymix_stan.models.mixture import Mixture
-from pymix_stan.observations import Observations
-from pymix_stan.pk import PKFit, population
-from pymix_stan.pk.study import Doses, Schedule, Study
-from pymix_stan.posterior import Posterior, Problem
-from pymix_stan.rows import Rows
+from pymix_stan.models.pk import PKFit, population
+from pymix_stan.models.pk.study import Doses, Schedule, Study
+from pymix_stan.posterior import report
+from pymix_stan.posterior.problem import Posterior, Problem
+from pymix_stan.results.described import Described
+from pymix_stan.results.fit import Fit
 from pymix_stan.storage import models
 from pymix_stan.storage.netcdf import Variable
 
@@ -56,13 +59,13 @@ _REBUILT = ("draw", "sites")
 
 
 def record_of(fit: Fit) -> Record:
-    problem = fit._sampled.problem
+    problem = fit._described.problem
     components = problem.components
     record = {
         "model": models.described(fit.model),
         "data": _data(problem.observed),
         "draws": _draws(fit),
-        "permutations": fit._permutations,
+        "permutations": fit._described.permutations,
         "diagnostics": asdict(fit.diagnostics),
         "sampling": asdict(fit.sampling),
         "compression_bins": problem.bins,
@@ -80,21 +83,22 @@ def record_of(fit: Fit) -> Record:
 
 def fit_of(record: Record) -> Fit:
     model, observed = models.built(record["model"]), _observations(record)
-    weights = model.priors()["weight"]
-    problem = Problem(_components(record, model, observed), weights, observed)
-    posterior = Posterior(problem, _sampled(record, observed))
+    weights = model.all_weights if isinstance(model, Mixture) else model.priors()["weight"]
+    problem = Problem(
+        _components(record, model, observed), weights, observed, record["compression_bins"]
+    )
+    posterior = Posterior(problem, replace(_sampled(record, observed), weighting=weights))
     verdict, sampling = Diagnostics(**record["diagnostics"]), Sampling(**record["sampling"])
+    described = Described(posterior, record["permutations"], sampling.sampler == "prior")
     if "study" not in record:
-        problem = replace(problem, bins=record["compression_bins"])
-        posterior = replace(posterior, problem=problem)
-        return Fit(model, posterior, record["permutations"], verdict, sampling)
+        return Fit(model, described, verdict, sampling)
     study = _study_of(record["study"], model.route, observed.index)
-    posterior = population.with_subjects(posterior, study)
-    return PKFit(model, posterior, record["permutations"], verdict, sampling, study)
+    described = replace(described, sampled=population.with_subjects(posterior, study))
+    return PKFit(model, described, verdict, sampling, study)
 
 
 def _components(record: Record, model: Any, observed: Observations) -> kernels.Components:
-    if "kernel" in record:
+    if "study" in record:
         components = kernels.assemble((models.built(record["kernel"]),))
     else:
         components = model.components

@@ -1,20 +1,29 @@
-"""What every weight prior shares: beta sticks whose shapes are linear in one concentration."""
+"""The contract of a weight prior, filled in for beta sticks that every row shares."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from pymix_stan.observations import Observations
-from pymix_stan.priors import Prior, Specification, positive, whole
+from pymix_stan.data import places
+from pymix_stan.data.draws import Arrays, Draws, Reach, Variable
+from pymix_stan.data.observations import Observations
+from pymix_stan.data.rows import Rows
+from pymix_stan.data.stan_data import Data, prior_row, unconstrain
+from pymix_stan.priors import Prior, Specification, Truncated, positive, whole
 from pymix_stan.weights import occupancy
 from pymix_stan.weights.quadrature import concentration_nodes
 
 REGISTRY: dict[str, type[WeightPrior]] = {}
 """Every public weight prior, by class name."""
+
+Taken = Callable[[], tuple[Rows, np.ndarray]]
+"""Gives some rows, and how many of each unit the components take: (state, component, unit)."""
 
 
 class WeightPrior(Specification, ABC):
@@ -33,6 +42,16 @@ class WeightPrior(Specification, ABC):
     """Whether the number of clusters is a result, and not the number of components."""
     argument: ClassVar[str | None] = None
     """The argument of `fit` that says where each row comes from, if the weights need one."""
+    varies_by_row: ClassVar[bool] = False
+    has_nuts: ClassVar[bool] = True
+    prefers_nuts: ClassVar[bool] = False
+    """Whether NUTS is the default wherever it can serve."""
+    is_dirichlet: ClassVar[bool] = False
+    is_dirichlet_process: ClassVar[bool] = False
+    most_moves: ClassVar[int] = 40
+    """How many Metropolis moves of a scalar kernel pay in one Gibbs sweep."""
+    label_refusal: ClassVar[str] = ""
+    """Why ``labels=`` has no meaning under this prior, if it has none."""
 
     def __init_subclass__(cls, is_base: bool = False) -> None:
         if not is_base:
@@ -53,9 +72,95 @@ class WeightPrior(Specification, ABC):
         """Whether permuting the labels leaves the prior unchanged."""
         return False
 
+    @property
+    def is_truncated(self) -> bool:
+        """Whether the last component held stands for infinitely many."""
+        return False
+
     def with_defaults(self, observed: Observations) -> WeightPrior:
         """This prior with whatever was left out scaled to the data."""
         return self
+
+    @property
+    def n_fixed(self) -> int:
+        """How many of the first components stand beside a process, each with its own kernel."""
+        return 0
+
+    def beside(self, n_fixed: int) -> WeightPrior:
+        """The prior of that many fixed components, followed by this process."""
+        raise ValueError(
+            f"A list of {n_fixed + 1} kernels needs weights with exactly that many components, or "
+            f"DirichletProcess, PitmanYor or SparseDirichlet for its last kernel, not {self!r}. "
+            "Leave the weights out, or give one kernel for all components."
+        )
+
+    # The rows
+
+    def observe(
+        self, read: places.Reader, data: Any, given: dict[str, Any], reads_covariates: bool
+    ) -> Observations:
+        """Read training rows with the kernel's `read`, and add what their weights depend on."""
+        return places.observe(read, data, given, self.argument)
+
+    def placed(self, observed: Observations, data: Any) -> tuple[Rows, pd.Index]:
+        """Rows that hold only what the weights depend on, and their labels."""
+        raise ValueError("These weights do not depend on covariates; summary() has them.")
+
+    def log_weights(self, draws: Draws, rows: Rows) -> np.ndarray:
+        """Shaped (draw, component, unit), or 1 for units that are all alike or are not placed."""
+        return draws.log_weight[..., None]
+
+    def own_weights(self, draws: Draws, which: np.ndarray, rows: Rows) -> np.ndarray:
+        """The weights of unit u under draw `which[u]`, shaped (unit, component)."""
+        return draws.weight[which]
+
+    def by_reach(self, draws: Draws, rows: Rows) -> Reach:
+        yield slice(None), draws
+
+    def variables(self, draws: Draws, observed: Observations) -> dict[str, Variable]:
+        """How this prior's own unknowns are reported, where that is not as plain numbers."""
+        return {}
+
+    # Stan
+
+    def stan_data(self, k: int, observed: Observations) -> tuple[Data, list[int]]:
+        """The prior's fields, and the options that have no field."""
+        data: Data = {"K": k, "alpha_prior": np.array(prior_row(self.concentration), float)}
+        if isinstance(self.concentration, Truncated):
+            data["alpha_bounds"] = [self.concentration.support]
+        return data | self._own_data(k, observed), []
+
+    def _own_data(self, k: int, observed: Observations) -> Data:
+        is_default = self.is_dirichlet_process or k == 1
+        return {} if is_default else {"stick_shapes": np.hstack(self.stick_shapes(k))}
+
+    def alpha_of(self, states: Draws) -> np.ndarray:
+        if not isinstance(alpha := self.concentration, Prior):
+            return np.full(len(states), alpha)
+        return states.common.get("alpha", np.full(len(states), alpha.quantile(0.5)))
+
+    def stan_start(self, states: Draws, observed: Observations, taken: Taken) -> Arrays:
+        """The unconstrained values, by state, of all that sets the weights but the sticks."""
+        if not isinstance(prior := self.concentration, Prior):
+            return {}
+        return {"raw_alpha": unconstrain(self.alpha_of(states), prior)[:, None]}
+
+    def read(self, draws: Draws, values: Arrays) -> Draws:
+        """Add this prior's own unknowns, from Stan's output."""
+        learned = {"alpha": values["alpha"]} if isinstance(self.concentration, Prior) else {}
+        return replace(draws, common=learned | draws.common, weighting=self)
+
+    def in_use(self, k: int) -> int:
+        """About how many of `k` components a sweep sets against each row."""
+        return k
+
+    # The prior
+
+    def with_own_prior(
+        self, draws: Draws, observed: Observations, rng: np.random.Generator
+    ) -> Draws:
+        """Add prior draws of what `sample` leaves out, as it depends on the rows."""
+        return draws
 
     @abstractmethod
     def _shapes(self, stick: np.ndarray) -> tuple[Any, Any, Any, Any]:
@@ -69,7 +174,7 @@ class WeightPrior(Specification, ABC):
 
     def sample(
         self, rng: np.random.Generator, n_draws: int, size: int | None = None
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    ) -> tuple[np.ndarray, Arrays]:
         """Draw from the prior.
 
         Returns
@@ -84,7 +189,7 @@ class WeightPrior(Specification, ABC):
 
     def _sample_sticks(self, rng: np.random.Generator, alpha: np.ndarray, size: int) -> np.ndarray:
         """Log weights, a row for each value of alpha."""
-        a, b = self._shapes_at(alpha, size)
+        a, b = self.shapes_at(alpha, size)
         taken, left = sample_log_gamma(rng, a), sample_log_gamma(rng, b)
         total = np.logaddexp(taken, left)
         log_weight = np.pad(taken - total, ((0, 0), (0, 1)))
@@ -112,9 +217,9 @@ class WeightPrior(Specification, ABC):
 
     def _occupancy(self, n: int, alpha: np.ndarray, mass: np.ndarray) -> np.ndarray:
         """P(1, 2, ... clusters), averaged over values of alpha with the given masses."""
-        return mass @ occupancy.of_sticks(n, *self._shapes_at(alpha, self._checked_size(None)))
+        return mass @ occupancy.of_sticks(n, *self.shapes_at(alpha, self._checked_size(None)))
 
-    def _shapes_at(self, alpha: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    def shapes_at(self, alpha: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         a, b = self.stick_shapes(size)
         return a[:, 0] + np.outer(alpha, a[:, 1]), b[:, 0] + np.outer(alpha, b[:, 1])
 
@@ -132,7 +237,7 @@ class WeightPrior(Specification, ABC):
 
     def _sample_concentration(
         self, rng: np.random.Generator, n_draws: int
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    ) -> tuple[np.ndarray, Arrays]:
         if not isinstance(self.concentration, Prior):
             return np.full(n_draws, self.concentration), {}
         # Draws from vague priors reach 0 and infinity; the weights have stopped changing by here.
@@ -160,12 +265,57 @@ class UnboundedWeights(WeightPrior, is_base=True):
     def size(self) -> int | None:
         return self.truncation
 
+    @property
+    def is_truncated(self) -> bool:
+        return True
+
     def _resizable(self) -> bool:
         return True
 
     def _check_truncation(self) -> None:
         if self.truncation is not None:
             self._check_whole("truncation")
+
+
+@dataclass(frozen=True, repr=False)
+class BesideFixed(WeightPrior, is_base=True):
+    """`fixed` components and a `process` share the weight by a flat Dirichlet prior."""
+
+    fixed: int
+    process: WeightPrior
+
+    clusters_unknown = True
+    has_nuts = False
+
+    def __repr__(self) -> str:
+        return f"{self.process!r} beside fixed kernels"
+
+    @property
+    def n_fixed(self) -> int:
+        return self.fixed
+
+    @property
+    def size(self) -> int | None:
+        return self.process.size and self.fixed + self.process.size
+
+    @property
+    def concentration(self) -> float | Prior:
+        return self.process.concentration
+
+    @property
+    def is_truncated(self) -> bool:
+        return self.process.is_truncated
+
+    def _resizable(self) -> bool:
+        return self.process._resizable()
+
+    def _shapes(self, stick: np.ndarray) -> tuple[Any, Any, Any, Any]:
+        own, later = (1, 0, self.fixed + 1 - stick, 0), self.process._shapes(stick - self.fixed)
+        a0, a1, b0, b1 = (np.where(stick <= self.fixed, *x) for x in zip(own, later, strict=True))
+        return a0, a1, b0, b1
+
+    def _own_data(self, k: int, observed: Observations) -> Data:
+        return super()._own_data(k, observed) | {"n_fixed": [self.fixed]}
 
 
 def sample_log_gamma(rng: np.random.Generator, shape: np.ndarray) -> np.ndarray:

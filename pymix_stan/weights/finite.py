@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy
 
 from pymix_stan import priors
+from pymix_stan.data.draws import Arrays, Draws
+from pymix_stan.data.observations import Observations
+from pymix_stan.data.stan_data import Data
 from pymix_stan.priors import CountPrior, Prior, positive
 from pymix_stan.weights import occupancy
-from pymix_stan.weights.base import WeightPrior, sample_log_gamma
+from pymix_stan.weights.base import BesideFixed, WeightPrior, sample_log_gamma
 
 
 def _positive_tuple(values: Any, name: str) -> tuple[float, ...]:
@@ -38,6 +41,8 @@ class Dirichlet(WeightPrior):
 
     k: int
     alpha: float | Sequence[float] | Prior = 1.0
+
+    is_dirichlet = True
 
     def __post_init__(self) -> None:
         self._check_whole("k")
@@ -96,6 +101,7 @@ class SparseDirichlet(WeightPrior):
     alpha: float | Prior = priors.Gamma(1, 2)  # noqa: RUF009 (frozen)
 
     clusters_unknown = True
+    is_dirichlet = True
 
     def __post_init__(self) -> None:
         self._check_whole("k")
@@ -112,6 +118,9 @@ class SparseDirichlet(WeightPrior):
     @property
     def exchangeable(self) -> bool:
         return True
+
+    def beside(self, n_fixed: int) -> WeightPrior:
+        return BesideFixed(n_fixed, self)
 
     def _shapes(self, stick: np.ndarray) -> tuple[Any, Any, Any, Any]:
         return 0, 1 / self.k, 0, (self.k - stick) / self.k
@@ -191,6 +200,7 @@ class RandomK(WeightPrior):
     alpha: float | Prior = 1.0
 
     clusters_unknown = True
+    has_nuts = False
 
     def __post_init__(self) -> None:
         self._set("k", _count_prior(self.k))
@@ -216,9 +226,19 @@ class RandomK(WeightPrior):
     def _shapes(self, stick: np.ndarray) -> tuple[Any, Any, Any, Any]:
         return 0, 1, 0, stick[::-1]
 
+    def in_use(self, k: int) -> int:
+        return min(k, 10)
+
+    def _own_data(self, k: int, observed: Observations) -> Data:
+        return {"k_prior": self.k.probabilities()}
+
+    def read(self, draws: Draws, values: Arrays) -> Draws:
+        common = draws.common | {"n_components": values["n_components"].astype(int)}
+        return super().read(replace(draws, common=common), values)
+
     def sample(
         self, rng: np.random.Generator, n_draws: int, size: int | None = None
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    ) -> tuple[np.ndarray, Arrays]:
         size = self._checked_size(size)
         if size < self.size:
             raise ValueError(f"{self!r} needs room for {self.size} components, not {size}.")

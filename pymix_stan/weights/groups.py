@@ -7,44 +7,26 @@ over groups have one more entry than the data have groups; the last is a new gro
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import scipy
 
+from pymix_stan.data import places
+from pymix_stan.data.draws import Arrays, Draws, Reach, Variable
+from pymix_stan.data.observations import Observations
+from pymix_stan.data.rows import Rows
+from pymix_stan.data.stan_data import Grouping
 from pymix_stan.priors import Beta, Gamma, LogNormal, Prior, real
-from pymix_stan.weights.base import UnboundedWeights, sample_log_gamma
+from pymix_stan.weights import group_starts
+from pymix_stan.weights.base import sample_log_gamma
 from pymix_stan.weights.processes import DirichletProcess
+from pymix_stan.weights.related import RelatedWeights
 
-Arrays = dict[str, np.ndarray]
-
+SPARE_PARTS = 4
 _RARE = 1e-4
-
-
-class RelatedWeights(UnboundedWeights, is_base=True):
-    """Dirichlet process sticks that rows from several groups or sites use in different ways."""
-
-    stick_name: ClassVar[str] = "alpha"
-    """The field that holds the concentration of the sticks."""
-
-    @property
-    def concentration(self) -> float | Prior:
-        return getattr(self, self.stick_name)
-
-    def _shapes(self, stick: np.ndarray) -> tuple[Any, Any, Any, Any]:
-        return 1, 0, 0, 1
-
-    def _check_sticks(self) -> None:
-        self._check_concentration(self.concentration, self.stick_name)
-        self._check_truncation()
-
-    def prior_clusters(self, n: int) -> pd.Series:
-        raise ValueError(
-            f"Under {type(self).__name__} the number of clusters depends on the {self.argument}. "
-            f"Use model.sample_prior(data, {self.argument}=...).n_clusters()."
-        )
 
 
 class GroupWeights(RelatedWeights, is_base=True):
@@ -52,6 +34,11 @@ class GroupWeights(RelatedWeights, is_base=True):
 
     argument = "groups"
     group_name: ClassVar[str]
+    code: ClassVar[int]
+    parts_reached: ClassVar[int] = 1
+    """How many parts the rows of one group can join."""
+    seconds_per_weight: ClassVar[float] = 1e-8
+    """The estimated time of a sweep for each group and component."""
 
     def __post_init__(self) -> None:
         self._check_sticks()
@@ -64,6 +51,66 @@ class GroupWeights(RelatedWeights, is_base=True):
     @abstractmethod
     def n_parts(self, n_groups: int) -> int:
         """How many parts serve this many groups, a priori."""
+
+    @abstractmethod
+    def weights_of(self, draws: Draws, group: np.ndarray) -> np.ndarray:
+        """The weights of the given groups, shaped (draw, component, group)."""
+
+    @abstractmethod
+    def first_parts(self, taken: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        """From the units of each (start, group, component): those of each part, and `common`."""
+
+    def parts_of(self, draws: Draws, group: int) -> np.ndarray | None:
+        """The parts that a group can join, shaped (draw, place); None if there is only one."""
+        return None
+
+    def placed(self, observed: Observations, data: Any) -> tuple[Rows, pd.Index]:
+        if data is not None:
+            raise ValueError("weights() gives a row for every group, so it takes no frame.")
+        names = observed.codings["groups"]
+        return Rows.of(np.zeros(len(names)), group=np.arange(len(names))), names
+
+    def log_weights(self, draws: Draws, rows: Rows) -> np.ndarray:
+        if "group" not in rows.extras:
+            return super().log_weights(draws, rows)
+        group, place = np.unique(rows.by_unit(rows.extras["group"]), return_inverse=True)
+        with np.errstate(divide="ignore"):
+            return np.log(self.weights_of(draws, group))[..., place]
+
+    def by_reach(self, draws: Draws, rows: Rows) -> Reach:
+        if "group" not in rows.extras or self.parts_of(draws, 0) is None:
+            yield slice(None), draws
+            return
+        group, each = rows.by_unit(rows.extras["group"]), np.arange(len(draws))[:, None]
+        size = np.count_nonzero(draws.parameters["part"][0] == 0)
+        for j in np.unique(group):
+            parts: Any = self.parts_of(draws, j)
+            source = (size * parts[..., None] + np.arange(size)).reshape(len(draws), -1)
+            own = draws.rearranged(lambda values: values[each, source])  # noqa: B023
+            log_weight = self.log_weights(own, Rows.of(np.zeros(1), group=np.array([j])))[..., 0]
+            own.parameters["source"] = source
+            yield np.flatnonzero(group == j), replace(own, log_weight=log_weight, weighting=None)
+
+    def averaged(self, draws: Draws, observed: Observations) -> Draws:
+        """The draws with `log_weight` set to the average over the training rows."""
+        sizes = places.group_sizes(observed)
+        total = np.zeros(draws.parameters["part"].shape)
+        for j, size in enumerate(sizes):
+            total += size * self.weights_of(draws, np.array([j]))[..., 0]
+        with np.errstate(divide="ignore"):
+            return replace(draws, log_weight=np.log(total / sizes.sum()), weighting=self)
+
+    def read(self, draws: Draws, values: Arrays) -> Draws:
+        learned = (
+            {self.stick_name: values["alpha"]} if isinstance(self.concentration, Prior) else {}
+        )
+        common = learned | draws.common | {self.group_name: values["group_parameter"]}
+        return replace(draws, common=common)
+
+    def variables(self, draws: Draws, observed: Observations) -> dict[str, Variable]:
+        """Only what needs no relabelling goes in the summary."""
+        is_learned = isinstance(self.group_prior, Prior)
+        return {self.group_name: Variable(draws.common[self.group_name], {}, is_learned)}
 
     def sample_groups(
         self, rng: np.random.Generator, n_draws: int, size: int, n_groups: int
@@ -112,9 +159,28 @@ class HierarchicalDP(GroupWeights):
 
     stick_name: ClassVar = "gamma"
     group_name: ClassVar = "alpha"
+    code: ClassVar = Grouping.HIERARCHICAL_DP
+    seconds_per_weight: ClassVar = 3e-7
 
     def n_parts(self, n_groups: int) -> int:
         return 1
+
+    def weights_of(self, draws: Draws, group: np.ndarray) -> np.ndarray:
+        return draws.parameters["group_weight"][..., group]
+
+    def first_parts(self, taken: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        return taken.sum(axis=1, keepdims=True), {}
+
+    def read(self, draws: Draws, values: Arrays) -> Draws:
+        own = {"group_weight": values["group_weight"] / values["group_weight"].sum(1)[:, None]}
+        return super().read(replace(draws, parameters=draws.parameters | own), values)
+
+    def variables(self, draws: Draws, observed: Observations) -> dict[str, Variable]:
+        result = super().variables(draws, observed)
+        if (weight := draws.parameters.get("group_weight")) is not None:
+            coords = {"component": np.arange(draws.k)} | _by_group(observed)
+            result["group_weight"] = Variable(weight[..., :-1], coords, False)
+        return result
 
     def _sample_choices(
         self, rng: np.random.Generator, parameters: Arrays, common: Arrays, n_groups: int
@@ -151,6 +217,10 @@ class CommonPlusGroupDP(GroupWeights):
     truncation: int | None = None
 
     group_name: ClassVar = "share"
+    code: ClassVar = Grouping.COMMON_PLUS_GROUP
+    parts_reached: ClassVar = 2
+    most_moves = 20
+    label_refusal = "a label cannot say whether its component is common or the group's own"
 
     def __post_init__(self) -> None:
         self._check_sticks()
@@ -165,6 +235,19 @@ class CommonPlusGroupDP(GroupWeights):
 
     def n_parts(self, n_groups: int) -> int:
         return n_groups + 1
+
+    def weights_of(self, draws: Draws, group: np.ndarray) -> np.ndarray:
+        sticks, part = (draws.parameters[name][..., None] for name in ("stick_weight", "part"))
+        share = draws.common["share"][:, None, None]
+        return sticks * np.where(part == 0, share, (1 - share) * (part == group + 1))
+
+    def parts_of(self, draws: Draws, group: int) -> np.ndarray:
+        return np.tile([0, group + 1], (len(draws), 1))
+
+    def first_parts(self, taken: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        by_part = np.array([group_starts.common_and_own(each) for each in taken])
+        share = np.clip(by_part[:, 0].sum(axis=1) / taken.sum(axis=(1, 2)), 0.02, 0.98)
+        return by_part, {"share": share}
 
 
 @dataclass(frozen=True, repr=False)
@@ -195,10 +278,39 @@ class NestedDP(GroupWeights):
 
     stick_name: ClassVar = "beta"
     group_name: ClassVar = "alpha"
+    code: ClassVar = Grouping.NESTED_DP
+    most_moves = 40
+    label_refusal = "each distribution has components of its own, and a label names no distribution"
 
     def n_parts(self, n_groups: int) -> int:
         at_most = DirichletProcess(self.alpha).prior_clusters(n_groups).cumsum()
         return min(n_groups, int(np.sum(at_most < 1 - _RARE)) + 1)
+
+    def weights_of(self, draws: Draws, group: np.ndarray) -> np.ndarray:
+        sticks, part = (draws.parameters[name][..., None] for name in ("stick_weight", "part"))
+        return sticks * (part == draws.common["distribution"][:, None, group])
+
+    def parts_of(self, draws: Draws, group: int) -> np.ndarray:
+        return draws.common["distribution"][:, [group]]
+
+    def first_parts(self, taken: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        # The chains differ in how readily they split the groups, so that a stuck one shows.
+        prices = np.linspace(3, 0, len(taken))
+        chosen = np.array([group_starts.alike(*pair) for pair in zip(taken, prices, strict=True)])
+        n_parts = min(taken.shape[1], chosen.max() + 1 + SPARE_PARTS)
+        return np.einsum("sjp,sjk->spk", np.eye(n_parts)[chosen], taken), {"distribution": chosen}
+
+    def read(self, draws: Draws, values: Arrays) -> Draws:
+        draws = super().read(draws, values)
+        chosen = {"distribution": values["group_part"].astype(int) - 1}
+        return replace(draws, common=draws.common | chosen)
+
+    def variables(self, draws: Draws, observed: Observations) -> dict[str, Variable]:
+        chosen = draws.common["distribution"][:, :-1]
+        return super().variables(draws, observed) | {
+            "distribution": Variable(chosen, _by_group(observed), False),
+            "n_distributions": Variable(count_distinct(chosen), {}),
+        }
 
     def _sample_choices(
         self, rng: np.random.Generator, parameters: Arrays, common: Arrays, n_groups: int
@@ -220,30 +332,8 @@ def in_parts(weight: np.ndarray, n_parts: int) -> Arrays:
     return {"stick_weight": sticks, "part": np.tile(part, (len(weight), 1))}
 
 
-def weights_of(parameters: Arrays, common: Arrays, group: np.ndarray) -> np.ndarray:
-    """The weights of the given groups, shaped (draw, component, group)."""
-    if "group_weight" in parameters:
-        return parameters["group_weight"][..., group]
-    sticks, part = parameters["stick_weight"][..., None], parameters["part"][..., None]
-    if "distribution" in common:
-        return sticks * (part == common["distribution"][:, None, group])
-    share = common["share"][:, None, None]
-    return sticks * np.where(part == 0, share, (1 - share) * (part == group + 1))
-
-
-def has_parts(parameters: Arrays) -> bool:
-    """Whether each group can join only some of the components."""
-    return "part" in parameters and "group_weight" not in parameters
-
-
-def components_of(parameters: Arrays, common: Arrays, group: int) -> np.ndarray:
-    """Those components, shaped (draw, place)."""
-    n_draws, size = len(parameters["part"]), np.count_nonzero(parameters["part"][0] == 0)
-    if "distribution" in common:
-        parts = common["distribution"][:, [group]]
-    else:
-        parts = np.tile([0, group + 1], (n_draws, 1))
-    return (size * parts[..., None] + np.arange(size)).reshape(n_draws, -1)
+def _by_group(observed: Observations) -> dict[str, Any]:
+    return {"group": list(map(str, observed.codings["groups"]))}
 
 
 def count_distinct(chosen: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from pymix_stan.priors import Gamma, Prior, real
 from pymix_stan.weights import elicit, occupancy
-from pymix_stan.weights.base import UnboundedWeights
+from pymix_stan.weights.base import BesideFixed, UnboundedWeights, WeightPrior
 
 
 class _Process(UnboundedWeights, is_base=True):
@@ -18,6 +18,9 @@ class _Process(UnboundedWeights, is_base=True):
     @property
     def concentration(self) -> float | Prior:
         return self.alpha
+
+    def beside(self, n_fixed: int) -> WeightPrior:
+        return BesideFixed(n_fixed, self)
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,6 +42,8 @@ class DirichletProcess(_Process):
 
     alpha: float | Prior = Gamma(4, 4)  # noqa: RUF009 (frozen)
     truncation: int | None = None
+
+    is_dirichlet_process = True
 
     def __post_init__(self) -> None:
         self._check_concentration(self.alpha)

@@ -7,12 +7,16 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import scipy
 
-from pymix_stan.observations import Observations
+from pymix_stan.data import places
+from pymix_stan.data.draws import Arrays, Draws, Variable
+from pymix_stan.data.observations import Observations
+from pymix_stan.data.rows import Rows
 from pymix_stan.priors import LogNormal, Prior, positive
-from pymix_stan.weights.groups import Arrays, RelatedWeights
 from pymix_stan.weights.processes import DirichletProcess
+from pymix_stan.weights.related import RelatedWeights
 
 NEIGHBOURS = 20
 """The field at a new site is predicted from this many of the nearest sites."""
@@ -76,6 +80,29 @@ class LatentSticks(RelatedWeights):
             )
         return replace(self, range=self.range * (len(extents) // len(self.range)))
 
+    def placed(self, observed: Observations, data: Any) -> tuple[Rows, pd.Index]:
+        names = observed.codings["coords"]
+        table = pd.DataFrame(observed.codings["sites"], columns=names) if data is None else data
+        points = places.coordinates(table, observed)
+        index = pd.MultiIndex.from_arrays(points.T, names=names)
+        rows = Rows.of(np.zeros(len(points)), coords=points)
+        return rows, index if index.nlevels > 1 else index.get_level_values(0)
+
+    def log_weights(self, draws: Draws, rows: Rows) -> np.ndarray:
+        if not rows.extras.keys() & {"site", "coords"}:
+            return super().log_weights(draws, rows)
+        with np.errstate(divide="ignore"):
+            return np.log(_weights_at(draws.parameters, draws.common, rows.extras))
+
+    def variables(self, draws: Draws, observed: Observations) -> dict[str, Variable]:
+        by_coordinate = {"coordinate": list(map(str, observed.codings["coords"]))}
+        is_learned = np.array([isinstance(each, Prior) for each in self.range])
+        field = draws.common["field"]
+        return {
+            "range": Variable(draws.common["range"], by_coordinate, is_learned),
+            "field": Variable(field, {"site": np.arange(field.shape[1])}, False),
+        }
+
 
 def correlation(points: np.ndarray, ranges: np.ndarray) -> np.ndarray:
     """Among points shaped (point, coordinate), for ranges shaped (..., coordinate)."""
@@ -109,7 +136,7 @@ def chances(parameters: Arrays, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
     return np.abs(scipy.special.ndtr(mirror * high) - scipy.special.ndtr(mirror * low))
 
 
-def weights_at(parameters: Arrays, common: Arrays, extras: Arrays) -> np.ndarray:
+def _weights_at(parameters: Arrays, common: Arrays, extras: Arrays) -> np.ndarray:
     """The weights of rows, shaped (draw, component, row).
 
     Training rows have a ``site``, and new rows ``coords``, which are NaN for a site far from all.

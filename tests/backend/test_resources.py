@@ -8,7 +8,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from pymix_stan.backend import resources
-from pymix_stan.threads import one_blas_thread
+from pymix_stan.backend.threads import one_blas_thread
 
 GB = 10**9
 VERSION_1 = "4:memory:/docker/a\n3:cpuset:/\n2:cpu,cpuacct:/docker/a\n0::/\n"

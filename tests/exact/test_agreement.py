@@ -6,7 +6,7 @@ from monte_carlo import assert_same_mean, assert_shares, flat
 
 import pymix_stan as mx
 from pymix_stan import priors
-from pymix_stan.models.programs.scalar import ScalarProgram
+from pymix_stan.inference.programs.scalar import ScalarProgram
 
 ERUPTIONS = mx.datasets.faithful().eruptions
 GALAXIES = mx.datasets.galaxies()
@@ -45,7 +45,7 @@ def test_jumps_leave_the_posterior_as_it_is(kernel, weights, monkeypatch):
     def label_free(jumps):
         monkeypatch.setattr(ScalarProgram, "jumps", jumps)
         fit = mx.Mixture(kernel, weights).fit(GALAXIES, seed=1, draws=4000, progress=False)
-        draws = fit._sampled.draws
+        draws = fit._described.sampled.draws
         width = np.sum(draws.weight * np.log(draws.parameters["sigma"]), axis=1)
         largest, first = draws.weight.max(axis=1), draws.weight[:, 0]
         return np.column_stack([width, largest, first, *draws.stats.values()])

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import pymix_stan as mx
 from pymix_stan import priors
-from pymix_stan.models.programs.scalar import ScalarProgram
+from pymix_stan.inference.programs.scalar import ScalarProgram
 
 N = 8
 COUNTS = np.array([0, 1, 1, 4, 5, 9, 14, 15])
@@ -174,5 +174,5 @@ def test_number_of_components(how, monkeypatch):
     likelihood = KERNELS["poisson"][2]()
     mass = np.array([likelihood @ dirichlet(k, 1) for k in range(1, 9)])
     fit = sample("poisson", "random-k", how, monkeypatch, draws=5000)
-    drawn = fit._sampled.draws.common["n_components"]
+    drawn = fit._described.sampled.draws.common["n_components"]
     assert_shares(drawn[:, None] == np.arange(1, 9), mass / mass.sum(), resolves=0.04)

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import pymix_stan as mx
 from pymix_stan import priors
-from pymix_stan.models.programs.scalar import ScalarProgram
+from pymix_stan.inference.programs.scalar import ScalarProgram
 
 INF = np.inf
 RATE, RATE_LAW = priors.Gamma(4, 1), stats.gamma(4)
@@ -38,7 +38,7 @@ def compare(model, data, given, how, monkeypatch, *, first_weight, parameters, m
     monkeypatch.setattr(ScalarProgram, "moves", 4 * (how == "moves"))
     sampler = "nuts" if how == "nuts" else "gibbs"
     fit = model.fit(data, seed=1, sampler=sampler, chains=2, draws=8000, progress=False, **given)
-    draws = fit._sampled.draws
+    draws = fit._described.sampled.draws
     drawn = np.column_stack(describe(draws.weight, draws.parameters))
     assert_mean(drawn, exact, resolves=0.25 * sd)
     assert_mean((drawn - exact) ** 2, sd**2, resolves=0.4 * sd**2)

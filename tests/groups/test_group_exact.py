@@ -11,8 +11,8 @@ from scipy import special, stats
 
 import pymix_stan as mx
 from pymix_stan import priors
-from pymix_stan.models import starting
-from pymix_stan.models.programs.scalar import ScalarProgram
+from pymix_stan.inference import starting
+from pymix_stan.inference.programs.scalar import ScalarProgram
 
 # A fixed number of draws need not pass the diagnostics, and one component always fills its part.
 pytestmark = pytest.mark.filterwarnings("ignore::pymix_stan.ConvergenceWarning")

@@ -1,7 +1,6 @@
 """With no data, the priors for groups and sites have their known moments, in Python and in Stan."""
 
 import pickle
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,11 +10,10 @@ from scipy import stats
 
 import pymix_stan as mx
 from pymix_stan import calibration, priors, weights
-from pymix_stan.draws import log_weights
-from pymix_stan.models import grouped, latent
-from pymix_stan.models.prior import prior_draws
-from pymix_stan.models.programs import program_for
-from pymix_stan.rows import Rows
+from pymix_stan.data.rows import Rows
+from pymix_stan.inference import grouped, latent
+from pymix_stan.inference.programs import program_for
+from pymix_stan.inference.starting import prior_draws
 
 KERNEL = mx.Normal(priors.Normal(1, 2), priors.HierarchicalPrecision(2, priors.Gamma(3, 3)))
 GAMMA = priors.Gamma(4, 4)
@@ -44,7 +42,7 @@ def from_prior(prior, source, **placed):
 
 def coincidences(draws, **placed):
     """The chance that two rows share a component: both at the first place, and one at each."""
-    first, second = np.exp(log_weights(draws, Rows.of(np.zeros(2), **placed))).T
+    first, second = np.exp(draws.log_weights(Rows.of(np.zeros(2), **placed))).T
     return np.column_stack([np.sum(first**2, axis=0), np.sum(first * second, axis=0)])
 
 
@@ -110,15 +108,3 @@ def test_calibration_of_steps_that_need_each_row(kernel, prior):
     seed = np.random.default_rng(1).integers(2**31)  # drawn, so that the seed shift reaches it
     words = f"--kernel {kernel} --weights {prior} --replications 15 --seed {seed}"
     assert calibration.main(words.split()) == 0
-
-
-def test_python_codes_equal_stans():
-    text = (mx.stan_path() / "functions" / "groups.stanfunctions").read_text()
-    found = {
-        name: int(code) for name, code in re.findall(r"int ([A-Z_]+)\(\) \{\s+return (\d+)", text)
-    }
-    assert found == {
-        "HIERARCHICAL_DP": grouped.GROUPINGS[mx.HierarchicalDP],
-        "COMMON_PLUS_GROUP": grouped.GROUPINGS[mx.CommonPlusGroupDP],
-        "NESTED_DP": grouped.GROUPINGS[mx.NestedDP],
-    }

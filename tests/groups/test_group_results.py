@@ -10,6 +10,8 @@ from scipy import integrate, stats
 
 import pymix_stan as mx
 from pymix_stan import backend, priors
+from pymix_stan.weights.base import WeightPrior
+from pymix_stan.weights.groups import GroupWeights
 
 few_draws = pytest.mark.filterwarnings("ignore::pymix_stan.ConvergenceWarning")
 
@@ -135,13 +137,13 @@ class TestEveryResult:
         )
         data, init = (json.loads((tmp_path / f).read_text()) for f in ("data.json", "init_1.json"))
         run = backend.generate(path.stem, data | {"n_draws": 100}, [init], seed=1)
-        draws = fits[name]._sampled.draws
+        draws = fits[name]._described.sampled.draws
         log_lik = draws.stats["log_lik"]
         assert abs(run.values["total_log_lik"].mean() - log_lik.mean()) < 2 * log_lik.std()
-        some, problem = draws.thinned(10), fits[name]._sampled.problem
+        some, problem = draws.thinned(10), fits[name]._described.sampled.problem
         rows = problem.observed.rows
         density = stats.norm(*(some.parameters[p][..., None] for p in ("mu", "sigma"))).pdf(rows.y)
-        mixed = np.sum(np.exp(mx.draws.log_weights(some, rows)) * density, axis=1)
+        mixed = np.sum(np.exp(some.log_weights(rows)) * density, axis=1)
         np.testing.assert_allclose(np.log(mixed).sum(axis=1), some.stats["log_lik"], atol=2e-3)
 
     def test_prior_fit_has_results_and_pictures(self, name):
@@ -226,9 +228,9 @@ def test_groups_may_be_named_by_anything(names, tmp_path):
 @few_draws
 def test_too_few_distributions_or_components_are_added(monkeypatch):
     monkeypatch.setattr(
-        mx.models.grouped_starts, "_alike", lambda taken, _: np.zeros(len(taken), int)
+        mx.inference.grouped_starts, "_alike", lambda taken, _: np.zeros(len(taken), int)
     )
-    monkeypatch.setattr(mx.models.grouped_starts, "_SPARE_STICKS", 0)
+    monkeypatch.setattr(mx.inference.grouped_starts, "_SPARE_STICKS", 0)
     group = np.repeat(np.arange(8), 10)
     y = np.random.default_rng(0).normal(20 * group)
     fit = mx.Mixture("normal", mx.NestedDP(beta=3)).fit(y, groups=group, **BRIEF)
@@ -237,7 +239,7 @@ def test_too_few_distributions_or_components_are_added(monkeypatch):
 
 
 def test_groups_that_always_share_a_distribution_are_merged(monkeypatch):
-    monkeypatch.setattr(mx.models.grouped_starts, "_SPARE_STICKS", 1)  # so that it runs again
+    monkeypatch.setattr(mx.inference.grouped_starts, "_SPARE_STICKS", 1)  # so that it runs again
     rng, group = np.random.default_rng(0), np.repeat(np.arange(12), 150)
     y = rng.poisson(rng.choice([2, 15, 40, 80], len(group)) * (1 + group % 2))
     fit = mx.Mixture("poisson", mx.NestedDP()).fit(y, groups=group, **QUIET)
@@ -252,7 +254,7 @@ def test_groups_that_always_share_a_distribution_are_merged(monkeypatch):
 @few_draws
 def test_groups_are_not_merged_for_want_of_room(monkeypatch):
     monkeypatch.setattr(
-        mx.models.grouped_starts, "_alike", lambda taken, _: np.zeros(len(taken), int)
+        mx.inference.grouped_starts, "_alike", lambda taken, _: np.zeros(len(taken), int)
     )
     p = np.repeat([0.1, 0.115, 0.3, 0.5, 0.7, 0.9], 3)
     placed = {"groups": np.tile(range(18), 2), "counts": np.round(30_000 * np.append(p, 1 - p))}
@@ -266,9 +268,9 @@ def test_rows_meet_only_their_own_components_with_no_change_in_results(fits, mon
     for name in ("nested", "common"):
         fit, table = fits[name], CASES[name][1]
         results = []
-        for has_parts in (mx.weights.groups.has_parts, lambda parameters: False):
+        for by_reach in (GroupWeights.by_reach, WeightPrior.by_reach):
             with monkeypatch.context() as patch:
-                patch.setattr(mx.weights.groups, "has_parts", has_parts)
+                patch.setattr(GroupWeights, "by_reach", by_reach)
                 placed = {"x": table.y, "groups": table.place}
                 results.append([fit.density(**placed), fit.membership(**placed), fit.weights()])
         for packed, whole in zip(*results, strict=True):

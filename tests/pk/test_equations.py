@@ -11,7 +11,7 @@ from scipy import integrate, special, stats
 
 import pymix_stan as mx
 from pymix_stan import backend
-from pymix_stan.pk.events import read
+from pymix_stan.models.pk.events import read
 
 # (time, amount, duration); the second infusion overlaps the first.
 DOSES = [(0, 100, 2), (1.5, 50, 1), (6, 80, 0.5)]

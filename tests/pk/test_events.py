@@ -8,7 +8,7 @@ import pytest
 
 import pymix_stan as mx
 from pymix_stan import priors
-from pymix_stan.pk.events import read
+from pymix_stan.models.pk.events import read
 
 CSV = """\
 id,Time,dv,AMT,rate,evid,Mdv

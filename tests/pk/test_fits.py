@@ -141,7 +141,7 @@ def test_leave_one_out_integrates_the_subjects_out():
     fits = {k: fitted(k, error="lognormal") for k in (1, 2)}
     assert mx.compare(fits).index[0] == 2
     # The integral on a grid, for a subject in each population under a few draws.
-    draws = fits[2]._sampled.draws.thinned(1000)
+    draws = fits[2]._described.sampled.draws.thinned(1000)
     found = fits[2]._scored.draws.parameters["log_lik"][:, 0]
     grid = np.stack(np.meshgrid(np.arange(1.5, 3.2, 0.01), np.arange(-3, 1, 0.01)), -1).reshape(
         -1, 2
@@ -239,7 +239,7 @@ def prior_ranks(seed, time=(0.7, 2.5), n=12):
     model = mx.PopulationPK(2, error="lognormal", mu=mu, sd=dict.fromkeys(mu, within), sigma=noise)
     table = event_table("infusion", np.array(time), y)
     fit = model.fit(table, lloq=1.5, seed=seed, chains=1, draws=300, progress=False)
-    draws = fit._sampled.draws
+    draws = fit._described.sampled.draws
     found = draws.parameters["cov"][:, 0].reshape(-1, 4)[:, [0, 1, 3]]
     means = np.einsum("sk,skd->sd", draws.weight, draws.parameters["mu"])
     found = np.column_stack([found, means, draws.common["sigma"], fit._subject_draws[:, 0]])

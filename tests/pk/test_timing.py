@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pymix_stan.pk.events import read
+from pymix_stan.models.pk.events import read
 
 
 def dose(time, **more):

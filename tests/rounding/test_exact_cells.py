@@ -10,10 +10,10 @@ from scipy import special, stats
 
 import pymix_stan as mx
 from pymix_stan import priors
-from pymix_stan.draws import total_log_lik
-from pymix_stan.models import rounding, starting
-from pymix_stan.models.programs.scalar import ScalarProgram
-from pymix_stan.rows import Rows
+from pymix_stan.data.rows import Rows
+from pymix_stan.inference import rounding, starting
+from pymix_stan.inference.programs.scalar import ScalarProgram
+from pymix_stan.posterior.likelihood import total_log_lik
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymix_stan.ConvergenceWarning")
 QUIET = {"seed": 1, "progress": False}

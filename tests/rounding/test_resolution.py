@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import pymix_stan as mx
-from pymix_stan import resolution
-from pymix_stan.rows import Rows
+from pymix_stan.data import resolution
+from pymix_stan.data.rows import Rows
 
 
 @pytest.fixture

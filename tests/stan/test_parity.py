@@ -7,8 +7,9 @@ from scipy import special, stats
 
 import pymix_stan as mx
 from pymix_stan import priors
-from pymix_stan.draws import Draws, total_log_lik
-from pymix_stan.models.samplers import Gibbs
+from pymix_stan.data.draws import Draws
+from pymix_stan.inference.samplers import Gibbs
+from pymix_stan.posterior.likelihood import total_log_lik
 
 INF = np.inf
 MU, SIGMA, SHAPE = priors.Normal(1, 2), priors.LogNormal(0, 0.3), priors.LogNormal(0.8, 0.3)

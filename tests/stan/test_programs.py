@@ -14,7 +14,7 @@ from scipy import special, stats
 import pymix_stan as mx
 from pymix_stan import backend
 from pymix_stan.backend.files import read_csv, split_variables
-from pymix_stan.models.programs.codes import Family, Kind, Option
+from pymix_stan.data.stan_data import Family, Grouping, Kind, Option, TableKernel
 
 STAN = mx.stan_path()
 
@@ -56,17 +56,19 @@ def test_dp_and_gibbs_examples_agree(outputs):
     assert_same_mean(nuts["alpha"], gibbs["alpha"], resolves=0.2)
 
 
-@pytest.mark.parametrize("shape", ["multivariate", "latent_class", "regression", "bivariate_beta"])
-def test_examples_for_tables_run_and_agree(shape, tmp_path):
+@pytest.mark.parametrize(
+    "file", ["table_gibbs", "kernels/categorical", "kernels/regression", "kernels/bivariate_beta"]
+)
+def test_examples_for_tables_run_and_agree(file, tmp_path):
     def log_lik(name):
-        source = mx.stan_path(name).read_text()
+        source = mx.stan_path(name).read_text().replace(f"data/{name}.json", f"data/{file}.json")
         return run_header(source, name, STAN, tmp_path)[0]["total_log_lik"].ravel()
 
-    gibbs = log_lik(f"{shape}_gibbs")
+    gibbs = log_lik("table_gibbs")
     assert np.isfinite(gibbs).all()
     assert gibbs.std() > 0
-    if shape != "bivariate_beta":
-        assert_same_mean(log_lik(f"{shape}_mixture"), gibbs, resolves=1.5)
+    if "beta" not in file:
+        assert_same_mean(log_lik("table_mixture"), gibbs, resolves=1.5)
 
 
 def test_every_program_has_example_data():
@@ -137,9 +139,14 @@ FAITHFUL, HITS = mx.datasets.faithful().eruptions[:60], mx.datasets.batting().hi
 @pytest.mark.parametrize(
     ("model", "data", "given", "program"),
     [
-        (mx.Mixture("normal", 2), FAITHFUL, {}, "finite_mixture"),
+        (mx.Mixture("normal", 2), FAITHFUL, {"resolution": 0}, "finite_mixture"),
         (mx.Mixture("poisson", mx.DirichletProcess(0.5, 8)), HITS, {}, "dp_mixture"),
-        (mx.Mixture("normal", mx.RandomK(range(1, 5))), FAITHFUL, {}, "gibbs_mixture"),
+        (
+            mx.Mixture("normal", mx.RandomK(range(1, 5))),
+            FAITHFUL,
+            {"resolution": 0},
+            "gibbs_mixture",
+        ),
         (mx.BattingMixture(2), HITS, {"at_bats": 45}, "batting_mixture"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -155,11 +162,11 @@ def test_export_runs_as_its_header_says(model, data, given, program, tmp_path):
     assert len(chains) == 4
     draws = np.concatenate([chain["total_log_lik"].ravel() for chain in chains])
     fit = model.fit(data, seed=1, progress=False, **given)
-    assert_same_mean(draws, fit._sampled.draws.stats["log_lik"], resolves=0.5)
+    assert_same_mean(draws, fit._described.sampled.draws.stats["log_lik"], resolves=0.5)
 
 
 def codes(file):
-    text = (STAN / "functions" / f"{file}.stanfunctions").read_text()
+    text = (STAN / f"{file}.stanfunctions").read_text()
     found = re.findall(r"^int ([A-Z_]+)\(\) \{\s+return (\d+);", text, re.MULTILINE)
     return {name: int(code) for name, code in found}
 
@@ -168,8 +175,10 @@ def codes(file):
     ("enum", "file", "stan_only"),
     [
         (Option, "options", set()),
-        (Kind, "priors", {"FIXED"}),
-        (Family, "families", {"LINEAR", "RESIDUAL"}),
+        (Kind, "math/priors", {"FIXED", "KIND", "A", "B", "LOW", "HIGH"}),
+        (Family, "kernels/scalar/families", {"LINEAR", "RESIDUAL"}),
+        (Grouping, "weights/groups", set()),
+        (TableKernel, "kernels/tables", set()),
     ],
 )
 def test_python_codes_equal_stans(enum, file, stan_only):

@@ -190,7 +190,7 @@ def test_probit_sticks():
     table, design, _, _ = regression_case("normal")
     model = mx.Mixture(mx.Regression("y ~ x + g"), mx.ProbitSticks("~ x", truncation=4))
     fit = model.fit(table, seed=1, chains=1, draws=10, progress=False)
-    draws = fit._sampled.draws
+    draws = fit._described.sampled.draws
     own = {name: values[-1] for name, values in draws.parameters.items()}
     sticks = np.vstack([stats.norm.cdf(own["probit_coef"][:-1] @ design[:2]), np.ones(N)])
     weight = sticks * np.vstack([np.ones(N), np.cumprod(1 - sticks[:-1], axis=0)])

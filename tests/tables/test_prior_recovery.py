@@ -8,9 +8,10 @@ from monte_carlo import assert_shares
 
 import pymix_stan as mx
 from pymix_stan import calibration
-from pymix_stan.models.prior import prior_draws
-from pymix_stan.models.programs import program_for
-from pymix_stan.models.samplers import Gibbs, Nuts
+from pymix_stan.inference.nuts import Nuts
+from pymix_stan.inference.programs import program_for
+from pymix_stan.inference.samplers import Gibbs
+from pymix_stan.inference.starting import prior_draws
 
 EXAMPLES = calibration._examples()
 WEIGHTS = calibration._weight_priors(3)

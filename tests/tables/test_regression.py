@@ -6,7 +6,7 @@ from scipy import special, stats
 
 import pymix_stan as mx
 from pymix_stan import backend, priors
-from pymix_stan.models import starting
+from pymix_stan.inference import starting
 
 QUIET = {"seed": 1, "progress": False}
 

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pymix_stan import columns, priors
+from pymix_stan import priors
+from pymix_stan.data import columns
+from pymix_stan.data.observations import Observations
+from pymix_stan.data.rows import Rows
 from pymix_stan.kernels.base import Estimator, Kernel, Parameters, TableComponents, Variable
-from pymix_stan.observations import Observations
-from pymix_stan.rows import Rows
 
 
 @dataclass(frozen=True, repr=False)

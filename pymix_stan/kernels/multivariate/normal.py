@@ -8,13 +8,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from pymix_stan import columns, frames, priors
+from pymix_stan import priors
+from pymix_stan.data import columns, frames
+from pymix_stan.data.observations import Observations
+from pymix_stan.data.rows import Rows
 from pymix_stan.kernels.base import Estimator, Kernel, Parameters, TableComponents, Variable
 from pymix_stan.kernels.multivariate import gaussian
 from pymix_stan.kernels.scalar.spread import spread_of
-from pymix_stan.observations import Observations
 from pymix_stan.priors import HierarchicalWishart, InverseWishart
-from pymix_stan.rows import Rows
 
 COVARIANCES = ("full", "shared", "diagonal")
 
@@ -246,9 +247,11 @@ class MultivariateComponents(TableComponents):
             residual[..., gaps] = 0
         weighted = residual * taken[:, :, None]
         own = np.vecdot(weighted, residual) / counted + self.rounding
-        heft = np.maximum(sizes - 1.5, 1e-9)[..., None]
+        evidence = np.maximum(sizes - 1.5, 1e-9)[..., None]
         floor = (1e-9 * self.scale) ** 2
-        usual = np.exp(np.sum(heft * np.log(own + floor), axis=1) / heft.sum(axis=1))[:, None]
+        usual = np.exp(np.sum(evidence * np.log(own + floor), axis=1) / evidence.sum(axis=1))[
+            :, None
+        ]
         # A component with few rows for its columns borrows the usual variances.
         borrowed = np.maximum((3 if self.kernel.covariance == "diagonal" else 2 * d + 2) - sizes, 0)
         kept = (sizes / (sizes + borrowed))[..., None]

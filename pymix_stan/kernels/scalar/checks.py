@@ -4,21 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from pymix_stan import priors, resolution
+from pymix_stan import priors
+from pymix_stan.data import resolution
+from pymix_stan.data.rows import Rows
 from pymix_stan.kernels.scalar.discrete import PointMass
 from pymix_stan.kernels.scalar.kernel import ScalarKernel
 from pymix_stan.kernels.scalar.spread import recurring
-from pymix_stan.rows import Rows
 
 Kernels = tuple[ScalarKernel, ...]
 
 
 def check_kernels(kernels: Kernels, k: int | None) -> None:
     atoms = [kernel.value for kernel in kernels if isinstance(kernel, PointMass)]
-    if len(kernels) == 1 and not kernels[0].has_unknowns and k != 1:
+    if k != len(kernels) and not kernels[-1].has_unknowns:
         raise ValueError(
-            f"{kernels[0]!r} has nothing to learn, so its components would all be the same. "
-            "Put it in a list with other kernels."
+            f"{kernels[-1]!r} has nothing to learn, so its components would all be the same. "
+            "Put it in a list, before a kernel that has."
         )
     families = [kernel for kernel in kernels if not isinstance(kernel, PointMass)]
     if len({kernel.discrete for kernel in families}) > 1:

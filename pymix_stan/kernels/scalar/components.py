@@ -8,7 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymix_stan import frames, priors
+from pymix_stan import priors
+from pymix_stan.data import frames
+from pymix_stan.data.observations import Observations, observe, refuse_unused
+from pymix_stan.data.rows import Rows
 from pymix_stan.kernels.base import Components, Estimator, Parameters, Variable
 from pymix_stan.kernels.scalar import checks
 from pymix_stan.kernels.scalar.axes import AXES
@@ -16,9 +19,7 @@ from pymix_stan.kernels.scalar.continuous import LogNormal, Normal, StudentT
 from pymix_stan.kernels.scalar.discrete import PointMass
 from pymix_stan.kernels.scalar.kernel import ScalarKernel, inside
 from pymix_stan.kernels.scalar.moments import MomentMatcher
-from pymix_stan.observations import Observations, observe, refuse_unused
 from pymix_stan.priors import Gamma, HierarchicalPrecision
-from pymix_stan.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,8 @@ class ScalarComponents(Components):
         return result
 
     def estimator(self, rows: Rows) -> Estimator:
-        return MomentMatcher(self, rows)
+        blocks = [(k, at, self.possible(k, rows)) for k, at in self.blocks() if k.learned]
+        return MomentMatcher(self, self.blank, blocks, rows)
 
     def unidentified(self, rows: Rows, k: int) -> list[str]:
         return (
@@ -158,15 +160,15 @@ class ScalarComponents(Components):
     def blocks(self) -> Iterator[tuple[ScalarKernel, slice]]:
         """Each kernel, and the components that it serves."""
         for b, kernel in enumerate(self.kernels):
-            yield kernel, slice(None) if len(self.kernels) == 1 else slice(b, b + 1)
+            yield kernel, slice(b, b + 1 if b + 1 < len(self.kernels) else None)
 
     def learned(self, name: str, k: int) -> np.ndarray:
         """Whether each component learns this parameter."""
-        return np.broadcast_to([name in kernel.learned for kernel in self.kernels], k)
+        return self.by_component([name in kernel.learned for kernel in self.kernels], k)
 
     def sharing(self, name: str, k: int) -> np.ndarray:
         flags = [name in kernel.shared for kernel in self.kernels]
-        return self.learned(name, k) & np.broadcast_to(flags, k)
+        return self.learned(name, k) & self.by_component(flags, k)
 
     def possible(self, kernel: ScalarKernel, rows: Rows) -> np.ndarray:
         """Whether `kernel` could have given each row's point."""
@@ -287,7 +289,7 @@ class ScalarComponents(Components):
     ) -> np.ndarray:
         y = np.empty(len(component))
         for b, kernel in enumerate(self.kernels):
-            at = (component == b) | (len(self.kernels) == 1)
+            at = np.minimum(component, len(self.kernels) - 1) == b
             own = [parameters[name][at] for name in kernel.domains]
             if at.any():
                 y[at] = kernel.simulate(rng, rows.take(at).extras, *own)
@@ -315,7 +317,7 @@ class ScalarComponents(Components):
         return np.where(inside, points, points[inside].min() - 1 if inside.any() else 0)[:, None]
 
     def smooth_runs(self, rows: Rows) -> Iterator[tuple[np.ndarray | slice, str]]:
-        if self.discrete or rows.extras.keys() & {"subject", "coords"}:
+        if self.discrete or rows.extras.keys() & {"subject", "coords", "z"}:
             yield slice(None), ""
             return
         keys = [rows.extras[name] for name in rows.extras if name != "upper"]

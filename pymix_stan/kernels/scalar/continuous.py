@@ -8,10 +8,10 @@ import numpy as np
 import scipy
 
 from pymix_stan import priors
+from pymix_stan.data.rows import Rows
 from pymix_stan.kernels.scalar.kernel import POSITIVE, REAL, Law, Parameter, ScalarKernel
 from pymix_stan.kernels.scalar.spread import Spread
 from pymix_stan.priors import Prior
-from pymix_stan.rows import Rows
 
 Extras = dict[str, np.ndarray]
 Values = tuple[np.ndarray, ...]

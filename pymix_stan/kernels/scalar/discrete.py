@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from pymix_stan import priors
+from pymix_stan.data.rows import Rows
 from pymix_stan.kernels.scalar.continuous import Extras, Values
 from pymix_stan.kernels.scalar.kernel import (
     POSITIVE,
@@ -19,7 +20,6 @@ from pymix_stan.kernels.scalar.kernel import (
 )
 from pymix_stan.kernels.scalar.spread import Spread
 from pymix_stan.priors import Prior
-from pymix_stan.rows import Rows
 
 _SMALLEST_START = 1e-9
 

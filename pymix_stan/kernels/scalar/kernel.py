@@ -10,10 +10,10 @@ import numpy as np
 import scipy
 
 from pymix_stan import priors
+from pymix_stan.data.rows import Rows
 from pymix_stan.kernels.base import Kernel
 from pymix_stan.kernels.scalar.spread import Spread, spread_of
 from pymix_stan.priors import Prior
-from pymix_stan.rows import Rows
 
 Parameter = Prior | float | None
 """A prior (learned), a number (fixed) or None (a default prior scaled to the data)."""

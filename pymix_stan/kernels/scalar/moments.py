@@ -3,18 +3,13 @@
 That is exact for the usual kernels, and near enough to start a chain for the rest.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import numpy as np
 
-from pymix_stan.kernels.base import Parameters
+from pymix_stan.data.rows import Rows
+from pymix_stan.kernels.base import Components, Parameters
 from pymix_stan.kernels.scalar.kernel import ScalarKernel, limits
-from pymix_stan.rows import Rows
-
-if TYPE_CHECKING:
-    from pymix_stan.kernels.scalar.components import ScalarComponents
 
 _FEW_ROWS = 3.0
 _TAILS = (1.0, 2.0, 4.0, 12.0)
@@ -22,19 +17,25 @@ _TAILS = (1.0, 2.0, 4.0, 12.0)
 
 
 class MomentMatcher:
-    def __init__(self, components: ScalarComponents, rows: Rows) -> None:
-        self.components = components
+    """`blocks` holds each kernel that learns, its components, and the rows that it could give."""
+
+    def __init__(
+        self,
+        components: Components,
+        blank: Callable[[tuple[int, ...]], Parameters],
+        blocks: list[tuple[ScalarKernel, slice, np.ndarray]],
+        rows: Rows,
+    ) -> None:
+        self.components, self.blank = components, blank
         beside = Rows(_towards_neighbour(rows), rows.count, rows.without("upper").extras)
         self.blocks = [
-            (_Block(components, kernel, rows, beside), at)
-            for kernel, at in components.blocks()
-            if kernel.learned
+            (_Block(kernel, rows, possible, beside), at) for kernel, at, possible in blocks
         ]
         self.shared = {name for kernel in components.kernels for name in kernel.shared}
 
     def __call__(self, taken: np.ndarray, last: Parameters | None) -> Parameters:
         """Parameters from how many of each row each component took: (start, component, row)."""
-        parameters = self.components.blank(taken.shape[:2])
+        parameters = self.blank(taken.shape[:2])
         for block, at in self.blocks:
             before = [last[name][:, at, None] for name in block.kernel.domains] if last else []
             for name, values in block.estimate(taken[:, at], before).items():
@@ -50,11 +51,11 @@ class MomentMatcher:
 
 class _Block:
     def __init__(
-        self, components: ScalarComponents, kernel: ScalarKernel, rows: Rows, beside: Rows
+        self, kernel: ScalarKernel, rows: Rows, possible: np.ndarray, beside: Rows
     ) -> None:
         self.kernel, self.rows = kernel, rows
         self.limits = {name: limits(prior) for name, prior in kernel.learned.items()}
-        self.possible = components.possible(kernel, rows)
+        self.possible = possible
         with np.errstate(all="ignore"):
             self.values = np.where(self.possible, kernel.values(rows), 0.0)
             grain = np.nan_to_num(kernel.values(beside) - self.values, posinf=0, neginf=0)
@@ -72,8 +73,8 @@ class _Block:
         sizes = taken.sum(axis=-1)
         if sizes.min() < _FEW_ROWS:
             # A component with too few rows to have a variance of its own borrows the usual one.
-            heft = np.maximum(sizes - 1.5, 1e-9)
-            usual = np.exp(np.sum(np.log(variance) * heft, axis=1) / heft.sum(axis=1))
+            evidence = np.maximum(sizes - 1.5, 1e-9)
+            usual = np.exp(np.sum(np.log(variance) * evidence, axis=1) / evidence.sum(axis=1))
             borrowed = np.maximum(_FEW_ROWS - sizes, 0)
             variance = (sizes * variance + borrowed * usual[:, None]) / (sizes + borrowed)
         with np.errstate(all="ignore"):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymix_stan import resolution
+from pymix_stan.data import resolution
+from pymix_stan.data.rows import Rows
 from pymix_stan.kernels.scalar.axes import AXES
-from pymix_stan.rows import Rows
 
 _WIDEST = 1e60
 _FURTHEST = 1e12

@@ -1,0 +1,1 @@
+"""The likelihood of rows under draws, and what is evaluated from it."""
