@@ -13,6 +13,7 @@ from pathlib import Path
 from pymix_stan import backend
 
 STAN = backend.stan_path()
+PLAIN = Path(__file__).parents[1] / "examples" / "stan"
 FLAGS = ("--auto-format", "--max-line-length=100")
 INCLUDE = re.compile(r"^ *#include (\S+\.stanfunctions)\n", re.MULTILINE)
 
@@ -43,7 +44,7 @@ def main() -> int:
     parser.add_argument("--fix", action="store_true", help="rewrite the files")
     parser.add_argument("files", nargs="*", type=Path, help="by default, all of them")
     arguments = parser.parse_args()
-    everything = [*STAN.glob("*.stan"), *STAN.rglob("*.stanfunctions")]
+    everything = [*STAN.glob("*.stan"), *STAN.rglob("*.stanfunctions"), *PLAIN.glob("*.stan")]
     status = 0
     for file in sorted(map(Path.resolve, arguments.files or everything)):
         before, after = file.read_text(encoding="utf-8"), formatted(file)

@@ -49,11 +49,7 @@ data {
   #include declarations/chain_data.stanpart
 }
 transformed data {
-  check_options(options,
-                append_array(
-                             append_array({COUNTS(), LABELS(), SUBJECTS()},
-                                          kernel_options(kernel, 1)),
-                             weight_options()));
+  check_options(options, append_array(table_options(kernel, 1), weight_options()));
   #include declarations/table.stanpart
   #include declarations/sticks.stanpart
   #include declarations/weights.stanpart
@@ -67,10 +63,8 @@ transformed data {
     fatal_error("ROUNDED needs continuous values, and a row for each copy in place of counts");
   }
   matrix[rows(resolution), G] reach = diag_post_multiply(resolution[ : , 1 : G], 0.5 ./ mu_sd);
-  matrix[rows(rate_prior), 2] standard_rate_prior = append_col(rate_prior[ : , 1],
-                                                               rate_prior[ : , 2]
-                                                               .* rate_unit[1 : rows
-                                                               (rate_prior)]);
+  matrix[rows(rate_prior), 2] standard_rate_prior = rate_prior;
+  standard_rate_prior[ : , 2] = rate_prior[ : , 2] .* head(rate_unit, rows(rate_prior));
   array[n_free] int is_shared = shared_slots(slot);
   int n_betas = kernel == BIVARIATE_BETA() ? K : 0;
   int regroups = grouped_by == NESTED_DP() && form == FULL() && has_stats && size(subject) == 0;
@@ -96,12 +90,12 @@ generated quantities {
                                                                   width);
     matrix[L, K] log_p = log_probabilities(raw_p, n_levels, K);
     matrix[R, n_lines] white = to_matrix(raw_coef, R, n_lines);
-    matrix[n_lines + n_betas, n_betas > 0 ? 5 : P] atoms = n_betas > 0
-                                                           ? append_col
-                                                           (exp(to_matrix(log_shape, K, 4, 0)),
-                                                            start_dependence)
-                                                           : fill_theta
-                                                           (raw, slot, slot_prior, fixed);
+    matrix[n_lines + n_betas, n_betas > 0 ? 5 : P] atoms;
+    if (n_betas > 0) {
+      atoms = append_col(exp(to_matrix(log_shape, K, 4, 0)), start_dependence);
+    } else {
+      atoms = fill_theta(raw, slot, slot_prior, fixed);
+    }
     vector[rows(rate_prior) + rows(fixed_rate)] rate = rows(fixed_rate) > 0
                                                        ? fixed_rate ./ rate_unit
                                                        : exp(log_precision_rate);
@@ -148,10 +142,11 @@ generated quantities {
             array[size(which(line_of[own]))] int at = which(line_of[own]);
             int counted = min(last, n_counted);
             by_row += constant_terms[first : last, own];
+            int n = size(at);
             by_row[ : , at] += regression_terms(family[1], row_stats[first : last],
-                                                responses[first : counted, 1 : size
-                                                (at)], all_trials[first : counted, 1 : size
-                                                (at)], white[ : , line_of[own[at]]],
+                                                responses[first : counted, 1 : n],
+                                                all_trials[first : counted, 1 : n],
+                                                white[ : , line_of[own[at]]],
                                                 atoms[line_of[own[at]]]);
           } else {
             by_row += bivariate_beta_terms(row_stats[first : last], atoms[own]);

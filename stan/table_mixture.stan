@@ -40,12 +40,10 @@ data {
   array[uses(options, CENTRED())] int<lower=0> centred;
 }
 transformed data {
+  array[3] int of_weights = {STICK_SHAPES(), ALPHA_BOUNDS(), COVARIATE_WEIGHTS()};
+  array[2] int of_sampler = {CENTRED(), RAW_ONLY()};
   check_options(options,
-                append_array(
-                             {COUNTS(), LABELS(), SUBJECTS(), STICK_SHAPES
-                              (), ALPHA_BOUNDS(), COVARIATE_WEIGHTS(), CENTRED
-                              (), RAW_ONLY()},
-                             kernel_options(kernel, 0)));
+                append_array(table_options(kernel, 0), append_array(of_weights, of_sampler)));
   if (kernel == BIVARIATE_BETA()) {
     fatal_error("only table_gibbs takes BIVARIATE_BETA");
   }
@@ -54,8 +52,8 @@ transformed data {
   int Q = sum(n_z);
   matrix[rows(z), Q] white_z = z * z_root;
   real largest_z = rows(z) > 0 ? max(abs(white_z) * ones_vector(Q)) : 0;
-  matrix[size(label), K] excluded = unit_terms(rep_matrix(0, size(label), K), zeros_vector
-                                               (K), zeros_int_array(0), row_count, label);
+  matrix[size(label), K] excluded = rep_matrix(0, size(label), K);
+  excluded = unit_terms(excluded, zeros_vector(K), zeros_int_array(0), row_count, label);
   
   // Where the rows fill much of the columns' contingency table, the table is quicker than the rows.
   int C = size(n_levels);
@@ -66,12 +64,13 @@ transformed data {
   int half = C %/% 2;
   matrix[is_tabled ? prod(n_answers[1 : half]) : 0, sum(n_levels[1 : half])] left_marks;
   matrix[is_tabled ? prod(n_answers[half + 1 : C]) : 0, L - cols(left_marks)] right_marks;
-  matrix[rows(left_marks), rows(right_marks)] table;
+  int height = rows(left_marks);
+  int breadth = rows(right_marks);
+  matrix[height, breadth] table;
   if (is_tabled) {
     left_marks = all_patterns(n_answers[1 : half], n_levels[1 : half]);
     right_marks = all_patterns(n_answers[half + 1 : C], n_levels[half + 1 : C]);
-    table = to_matrix(cell_counts(levels, row_count, n_answers, n_levels), rows
-                      (table), cols(table));
+    table = to_matrix(cell_counts(levels, row_count, n_answers, n_levels), height, breadth);
   }
   
   // A normal regression on few terms is linear in their products.
