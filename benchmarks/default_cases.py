@@ -26,7 +26,7 @@ class Case:
     censored_at: float = np.inf
 
     @classmethod
-    def drawn(cls, name, kernel, weights, n, shares, laws, rng, truth=None, **more) -> "Case":
+    def drawn(cls, name, kernel, weights, n, shares, laws, rng, truth=None, **more) -> Case:
         sizes = rng.multinomial(n, shares)
         y = np.concatenate([law.rvs(m, rng) for law, m in zip(laws, sizes, strict=True)])
 

@@ -200,8 +200,8 @@ generated quantities {
       }
       if (moves_tail) {
         matrix[K, 1] factor;
-        (factor, concentration) = tail_moves_rng(n_moves %/% 2, to_matrix
-                                                 (exp(log_weight)), odds, unit_start, chosen,
+        matrix[K, 1] share = to_matrix(exp(log_weight));
+        (factor, concentration) = tail_moves_rng(n_moves %/% 2, share, odds, unit_start, chosen,
                                                  concentration, concentration_prior, unit_count,
                                                  unseen);
         log_weight += log(factor[ : , 1]);

@@ -34,6 +34,8 @@ transformed data {
   #include declarations/pk.stanpart
   #include declarations/sticks.stanpart
   int swaps = swaps_for(shapes);
+  array[K] int pinned = zeros_int_array(K);
+  vector[0] no_k_prior;
   int n_sigmas = size(sd_prior) - d;
   array[n_pairs] int pair_sample = pairs[ : , 1];
   matrix[N, P] theta_base = rep_matrix(mu_mean[1 : P]', N);
@@ -186,9 +188,9 @@ generated quantities {
         vector[N * P + 1] place = normal_place(sums, precision, to_centre * precision[ : , 1 : P],
                                                away);
         vector[N * P] z = head(place, N * P);
+        real log_det = place[N * P + 1];
         real current = sum(log_lik) + normal_log_lik(away * first_columns - to_centre, whitener)
-                       + log_cov_prior(within, scale_prior, LKJ) - place[
-                       N * P + 1];
+                       + log_cov_prior(within, scale_prior, LKJ) - log_det;
         vector[n_sigmas] kept_noise = noise;
         for (attempt in 1 : P + 1) {
           int turn = (sweep * (P + 1) + attempt) % (P * d + n_sigmas);
@@ -211,10 +213,10 @@ generated quantities {
                                                 to_centre * new_precision, z);
           matrix[N, P] proposed = landed[ : , 1 : P];
           #include declarations/pk_proposal.stanpart
+          real new_log_det = sum(log(col(landed, P + 1)));
           real candidate = sum(new_log_lik)
                            + normal_log_lik(proposed * first_columns - to_centre, new_whitener)
-                           + log_cov_prior(tried, scale_prior, LKJ) - sum
-                           (log(col(landed, P + 1)));
+                           + log_cov_prior(tried, scale_prior, LKJ) - new_log_det;
           if (accept_rng(log_ratio + candidate - current)) {
             current = candidate;
             within = tried;
@@ -263,9 +265,8 @@ generated quantities {
       }
       log_lik = sum_by(sample_log_lik(error, level, noise, response, below), subject, N);
       
-      array[K] int source = move_labels_rng(sizes, shapes, concentration, swaps,
-                                            zeros_int_array(K), zeros_vector
-                                            (0)).1;
+      array[K] int source = move_labels_rng(sizes, shapes, concentration, swaps, pinned,
+                                            no_k_prior).1;
       centres = centres[source];
       sizes = sizes[source];
       (log_weight, concentration) = update_sticks_rng(sweep, sizes, K, shapes, concentration,

@@ -186,7 +186,7 @@ def test_the_grid_holds_every_kernel_and_needs_every_refusal():
 @pytest.mark.parametrize(("name", "prior", "scheme"), GRID)
 def test_the_likelihood_is_scipys_unless_the_manual_refuses_it(name, prior, scheme):
     if rows_that_refuse(name, prior, scheme):
-        with pytest.raises((TypeError, ValueError)):  # noqa: PT012
+        with pytest.raises((TypeError, ValueError)):
             model, data, given, _ = case(name, prior, scheme)
             model.sample_prior(data, draws=1, **given)
             model.fit(data, draws=1, chains=1, progress=False, **given)

@@ -36,7 +36,7 @@ class Job:
         (folder / "job.json").write_text(json.dumps(settings))
 
     @classmethod
-    def read(cls, folder: Path) -> "Job":
+    def read(cls, folder: Path) -> Job:
         with np.load(folder / "job.npz") as arrays:
             return cls(**arrays, **json.loads((folder / "job.json").read_text()))
 
@@ -56,7 +56,7 @@ class Outcome:
         (folder / "figures.json").write_text(json.dumps(self.figures))
 
     @classmethod
-    def read(cls, folder: Path) -> "Outcome":
+    def read(cls, folder: Path) -> Outcome:
         figures = json.loads((folder / "figures.json").read_text())
         return cls(np.load(folder / "density.npy"), figures)
 
@@ -67,7 +67,7 @@ class Meter:
     def __init__(self) -> None:
         self.cpu_seconds = self.wall_seconds = self.peak_mb = 0.0
 
-    def __enter__(self) -> "Meter":
+    def __enter__(self) -> Meter:
         self.cpu_seconds -= _cpu_seconds()
         self.wall_seconds -= time.perf_counter()
         return self

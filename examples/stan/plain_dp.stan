@@ -1,4 +1,4 @@
-// A Dirichlet-process mixture of Poissons, truncated at K components, written to be read and changed.
+// A Dirichlet-process mixture of Poissons, cut off at K components, written to be read and changed.
 //
 // stan/dp_mixture.stan has the same posterior, with non-centred sticks and a faster gradient. Both
 // read stan/data/dp_mixture.json. K is large enough when N * weight[K] is small.

@@ -25,7 +25,7 @@ def read_receipt(prefix: Path) -> dict[str, str] | None:
     """Give the compiler's environment, or None unless a whole installation was made at `prefix`."""
     try:
         environment: dict[str, str] = json.loads((prefix / RECEIPT).read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except FileNotFoundError, NotADirectoryError, ValueError:
         return None
     # The files hold absolute paths, so an installation that has been moved is of no use.
     return environment if environment["CONDA_PREFIX"] == str(prefix) else None

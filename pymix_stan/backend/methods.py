@@ -130,7 +130,7 @@ def mode(program: Program, data: Variables, init: Variables) -> Mode | None:
         run(space.job(arguments.compose_command(0, str(point)), point))
         try:
             header, table = read_csv(point)
-        except (FileNotFoundError, EOFError):
+        except FileNotFoundError, EOFError:
             return None
         values = {name: value[0, ...] for name, value in split_variables(header, table).items()}
         _check_names([init], values)
@@ -141,7 +141,7 @@ def mode(program: Program, data: Variables, init: Variables) -> Mode | None:
         run(space.job([*command, "calculate_lp=0"], draw))
         try:
             hessian = np.array(json.loads(curvature.read_bytes())["Hessian"], dtype=float)
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return None
     if not np.isfinite(hessian).all():
         return None

@@ -87,7 +87,7 @@ def run(job: Job, watch: Watch | None = None) -> Outcome:
         return next(outcomes)
 
 
-def _outcomes(jobs: Sequence[Job], at_once: int, watch: Watch) -> Generator[Outcome, None, None]:
+def _outcomes(jobs: Sequence[Job], at_once: int, watch: Watch) -> Generator[Outcome]:
     waiting = deque(range(len(jobs)))
     active: dict[int, subprocess.Popen[bytes]] = {}
     errors = [bytearray() for _ in jobs]

@@ -83,7 +83,7 @@ class Design:
     values: np.ndarray
 
     @classmethod
-    def of(cls, formula: str, table: pd.DataFrame, *, response: bool) -> "Design":
+    def of(cls, formula: str, table: pd.DataFrame, *, response: bool) -> Design:
         parsed = formulas.read(formula, response=response)
         training = _training(table, {x for each in parsed.factors.values() for x in each.columns})
         outcomes = None

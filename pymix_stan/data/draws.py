@@ -30,9 +30,9 @@ class Variable(NamedTuple):
 class Weighting(Protocol):
     """A prior under which the weights differ between rows."""
 
-    def log_weights(self, draws: "Draws", rows: Rows) -> np.ndarray: ...
+    def log_weights(self, draws: Draws, rows: Rows) -> np.ndarray: ...
 
-    def by_reach(self, draws: "Draws", rows: Rows) -> Reach: ...
+    def by_reach(self, draws: Draws, rows: Rows) -> Reach: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,29 +89,29 @@ class Draws:
         """Split the first axis into chain and draw."""
         return values.reshape(self.chains, -1, *values.shape[1:])
 
-    def take(self, at: np.ndarray | slice | list[int]) -> "Draws":
+    def take(self, at: np.ndarray | slice | list[int]) -> Draws:
         common, stats, parameters = (
             {name: values[at] for name, values in group.items()}
             for group in (self.common, self.stats, self.parameters)
         )
         return Draws(self.log_weight[at], parameters, common, stats, weighting=self.weighting)
 
-    def thinned(self, most: int) -> "Draws":
+    def thinned(self, most: int) -> Draws:
         """At most `most` draws, evenly spaced."""
         return self.take(np.linspace(0, len(self) - 1, min(most, len(self))).astype(int))
 
-    def blocks(self, depth: int, cells: int = 1_000_000) -> Iterator[tuple[slice, "Draws"]]:
+    def blocks(self, depth: int, cells: int = 1_000_000) -> Iterator[tuple[slice, Draws]]:
         """Consecutive draws, so few that a (draw, component, `depth`) array has about `cells`."""
         step = max(1, cells // (self.k * depth))
         for first in range(0, len(self), step):
             yield slice(first, first + step), self.take(slice(first, first + step))
 
-    def last(self) -> "Draws":
+    def last(self) -> Draws:
         """The final draw of each chain."""
         length = len(self) // self.chains
         return self.take(slice(length - 1, None, length))
 
-    def rearranged(self, move: Callable[[np.ndarray], np.ndarray]) -> "Draws":
+    def rearranged(self, move: Callable[[np.ndarray], np.ndarray]) -> Draws:
         """Apply one change along the component axis to everything that has one."""
         parameters = {name: move(values) for name, values in self.parameters.items()}
         return replace(self, log_weight=move(self.log_weight), parameters=parameters)
@@ -121,7 +121,7 @@ class Draws:
         """Each component's number, which for a piece from `by_reach` is its number in the whole."""
         return self.parameters.get("source", np.broadcast_to(range(self.k), self.log_weight.shape))
 
-    def permuted(self, permutations: np.ndarray) -> "Draws":
+    def permuted(self, permutations: np.ndarray) -> Draws:
         each = np.arange(len(self))[:, None]
         return self.rearranged(lambda values: values[each, permutations])
 

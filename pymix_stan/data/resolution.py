@@ -26,11 +26,11 @@ class Steps:
     steps: np.ndarray
 
     @classmethod
-    def constant(cls, step: float) -> "Steps":
+    def constant(cls, step: float) -> Steps:
         return cls(np.zeros(1), np.full(1, step, float))
 
     @classmethod
-    def of(cls, y: np.ndarray, steps: np.ndarray) -> "Steps":
+    def of(cls, y: np.ndarray, steps: np.ndarray) -> Steps:
         """From rows that each have one. Where equal values differ in it, the first counts."""
         values, first = np.unique(y, return_index=True)
         return cls(values, steps[first])
@@ -117,7 +117,7 @@ def _spacing_of_equals(values: np.ndarray, count: np.ndarray) -> np.ndarray:
     return np.where(is_peak | (count >= 2 * least), 0, spacing)
 
 
-def _others_within(values: np.ndarray, count: np.ndarray, reach: np.ndarray) -> np.ndarray:
+def _others_within(values: np.ndarray, count: np.ndarray, reach: np.ndarray | float) -> np.ndarray:
     ends = np.cumsum(np.append(0, count))
     first, last = values.searchsorted(values - reach), values.searchsorted(values + reach, "right")
     return ends[last] - ends[first] - count

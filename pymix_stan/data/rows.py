@@ -33,34 +33,34 @@ class Rows:
     extras: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, y: np.ndarray, **extras: np.ndarray) -> "Rows":
+    def of(cls, y: np.ndarray, **extras: np.ndarray) -> Rows:
         return cls(y, np.broadcast_to(1.0, len(y)), extras)
 
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, at: np.ndarray | slice) -> "Rows":
+    def take(self, at: np.ndarray | slice) -> Rows:
         """The chosen rows, with their subjects numbered from 0 again."""
         extras = {name: column[at] for name, column in self.extras.items()}
         if "subject" in extras:
             extras["subject"] = np.unique(extras["subject"], return_inverse=True)[1]
         return Rows(self.y[at], self.count[at], extras)
 
-    def with_count(self, count: np.ndarray) -> "Rows":
+    def with_count(self, count: np.ndarray) -> Rows:
         return Rows(self.y, count, self.extras)
 
-    def without(self, *names: str) -> "Rows":
+    def without(self, *names: str) -> Rows:
         extras = {name: column for name, column in self.extras.items() if name not in names}
         return Rows(self.y, self.count, extras)
 
-    def like_first(self, points: np.ndarray) -> "Rows":
+    def like_first(self, points: np.ndarray) -> Rows:
         """Copies of the first row, with its value or its one finite end moved to `points`."""
         extras = {name: np.full(len(points), column[0]) for name, column in self.extras.items()}
         if "upper" in extras:
             extras["upper"] = np.where(np.isinf(extras["upper"]), np.inf, points)
         return Rows.of(np.where(np.isinf(self.y[0]), -np.inf, points), **extras)
 
-    def within(self, low: float | np.ndarray, high: float | np.ndarray) -> "Rows":
+    def within(self, low: float | np.ndarray, high: float | np.ndarray) -> Rows:
         """The same rows, known only to lie between `low` and `high`."""
         extras = {**self.without("label").extras, "upper": np.full(len(self), high, float)}
         return Rows(np.full(len(self), low, float), self.count, extras)
@@ -119,19 +119,19 @@ class Rows:
         counted = np.where(self.count > 0, values, 0.0) * self.count
         return np.add.reduceat(counted[..., order], firsts, axis=-1)
 
-    def take_units(self, units: np.ndarray | slice) -> "Rows":
+    def take_units(self, units: np.ndarray | slice) -> Rows:
         """The rows of the chosen units, which must be in increasing order."""
         if self.subject is None:
             return self.take(units)
         return self.take(np.isin(self.subject, np.arange(self.n_units)[units]))
 
-    def chunks(self, size: int) -> Iterator["Rows"]:
+    def chunks(self, size: int) -> Iterator[Rows]:
         """Consecutive units in pieces of about `size` rows."""
         step = max(1, size * self.n_units // len(self))
         for first in range(0, self.n_units, step):
             yield self.take_units(np.arange(first, min(first + step, self.n_units)))
 
-    def distinct(self) -> "Rows":
+    def distinct(self) -> Rows:
         """Equal rows merged into counts, in an order that does not depend on the order given."""
         if self.extras or self.y.ndim > 1 or (self.count != 1).any():
             merged = self.merge()[0]
@@ -142,7 +142,7 @@ class Rows:
             return Rows.of(values)
         return Rows(values[firsts], np.diff(firsts, append=len(values)).astype(float))
 
-    def merge(self) -> tuple["Rows", np.ndarray]:
+    def merge(self) -> tuple[Rows, np.ndarray]:
         """The distinct rows, and for each of this object's units its place among their units."""
         columns = [self.y, *(self.extras[name] for name in sorted(self.extras))]
         keys = [key for column in columns for key in column.reshape(len(self), -1).T]
@@ -157,7 +157,7 @@ class Rows:
         merged = self.take(order[is_new]).with_count(np.bincount(place, self.count))
         return merged, place if self.subject is None else np.arange(self.n_units)
 
-    def sample_units(self, most: int) -> "Rows":
+    def sample_units(self, most: int) -> Rows:
         """At most `most` evenly spaced units, with counts that stand for the others."""
         if self.n_units <= most:
             return self

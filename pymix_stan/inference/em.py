@@ -41,7 +41,7 @@ class Solutions:
     log_lik: np.ndarray
     score: np.ndarray
 
-    def take(self, at: np.ndarray | slice) -> "Solutions":
+    def take(self, at: np.ndarray | slice) -> Solutions:
         return Solutions(self.draws.take(at), self.share[at], self.log_lik[at], self.score[at])
 
 

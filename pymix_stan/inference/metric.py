@@ -17,7 +17,7 @@ class Peak:
     is_regular: bool
 
     @classmethod
-    def of(cls, position: np.ndarray, log_density: float, hessian: np.ndarray) -> "Peak":
+    def of(cls, position: np.ndarray, log_density: float, hessian: np.ndarray) -> Peak:
         scale = 1 / np.sqrt(np.maximum(np.abs(np.diag(hessian)), 1e-2))
         curvature, directions = np.linalg.eigh(-hessian * scale * scale[:, None])
         safe = np.maximum(np.abs(curvature), 1e-8)

@@ -83,7 +83,7 @@ class Sampler(ABC):
         """Respond to divergences, and say whether there was anything left to try."""
         return False
 
-    def replacement(self) -> "Sampler | None":
+    def replacement(self) -> Sampler | None:
         """Another sampler that may take over from this one."""
         return None
 

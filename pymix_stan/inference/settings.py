@@ -24,7 +24,7 @@ class Settings:
     sampler: str = "auto"
 
     @classmethod
-    def checked(cls, seed: Any, chains: Any, draws: Any, budget: Any, progress: bool) -> "Settings":
+    def checked(cls, seed: Any, chains: Any, draws: Any, budget: Any, progress: bool) -> Settings:
         draws = None if draws is None else whole(draws, "draws")
         return cls(
             checked_seed(seed), whole(chains, "chains"), draws, positive(budget, "budget"), progress

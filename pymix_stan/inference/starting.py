@@ -130,7 +130,7 @@ class Starts:
     rng: np.random.Generator
 
     @classmethod
-    def of(cls, problem: Problem, chains: int, rng: np.random.Generator) -> "Starts":
+    def of(cls, problem: Problem, chains: int, rng: np.random.Generator) -> Starts:
         weights, search = (
             problem.weights,
             em.Search(problem.components, _pooled(problem).sketch, rng),

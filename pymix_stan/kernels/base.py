@@ -19,7 +19,7 @@ from pymix_stan.priors import Specification
 Estimator = Callable[[np.ndarray, Parameters | None], Parameters]
 """EM's M step: from the rows taken, (start, component, row), and the last parameters."""
 
-REGISTRY: dict[str, type["Kernel"]] = {}
+REGISTRY: dict[str, type[Kernel]] = {}
 """Every public kernel, by its snake-case name."""
 
 

@@ -43,7 +43,7 @@ class FitFailure:
 
 
 Tasks = dict[Hashable, tuple[Any, ...]]
-Results = Generator[tuple[Hashable, Fit | FitFailure], None, None]
+Results = Generator[tuple[Hashable, Fit | FitFailure]]
 
 
 def fit_many(

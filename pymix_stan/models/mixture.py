@@ -229,7 +229,7 @@ class Mixture(Specification):
             raise ValueError(f"sampler={sampler!r} cannot fit this: {reasons[0]}. Leave it out.")
         return problem
 
-    def _filled(self, problem: Problem) -> "Mixture":
+    def _filled(self, problem: Problem) -> Mixture:
         filled = problem.components.kernels
         kernel = filled if isinstance(self.kernel, tuple) else filled[0]
         weights = self.weights if problem.weights.n_fixed else problem.weights

@@ -1,7 +1,5 @@
 """A Dirichlet process on the distribution itself. It is conjugate, so it needs no sampler."""
 
-from __future__ import annotations
-
 import copy
 from typing import TYPE_CHECKING, Any
 

@@ -86,12 +86,12 @@ class Draws:
         self.cell_shares = shares @ self.incidence
 
     @classmethod
-    def checked(cls, allocations: ArrayLike, counts: ArrayLike | None = None) -> "Draws":
+    def checked(cls, allocations: ArrayLike, counts: ArrayLike | None = None) -> Draws:
         """Build from a user's arrays."""
         allocations = as_allocations(allocations)
         return cls(allocations, as_shares(counts, allocations.shape[1]))
 
-    def overlaps(self, labels: Ints) -> "scipy.sparse.csc_array":
+    def overlaps(self, labels: Ints) -> scipy.sparse.csc_array:
         """The share of the rows in each cluster (first axis) and cell (second axis)."""
         clusters = scipy.sparse.csr_array((self.shares, (labels, np.arange(self.n_rows))))
         return (clusters @ self.incidence).tocsc()

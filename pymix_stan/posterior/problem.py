@@ -67,7 +67,7 @@ class Posterior:
         return np.linspace(0, len(self.draws) - 1, n).astype(int)
 
     @cached_property
-    def for_rows(self) -> "Posterior":
+    def for_rows(self) -> Posterior:
         if len(self.row_draws) == len(self.draws):
             return self
         return Posterior(self.problem, self.draws.take(self.row_draws))

@@ -140,9 +140,7 @@ def axis(index: pd.Index) -> np.ndarray:
     return np.arange(len(index)) if index.nlevels > 1 else index.to_numpy()
 
 
-def tree(
-    problem: Problem, named: dict[str, Variable], draws: Draws, is_prior: bool
-) -> "xr.DataTree":
+def tree(problem: Problem, named: dict[str, Variable], draws: Draws, is_prior: bool) -> xr.DataTree:
     from arviz_base import from_dict
 
     posterior = {name: draws.by_chain(variable.values) for name, variable in named.items()}

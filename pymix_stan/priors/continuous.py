@@ -1,7 +1,5 @@
 """Priors on one real parameter."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields

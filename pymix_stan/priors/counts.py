@@ -1,7 +1,5 @@
 """Priors on the number of components."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

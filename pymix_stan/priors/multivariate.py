@@ -1,7 +1,5 @@
 """Priors on covariance matrices and on regression coefficients."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Priors on a standard deviation, stated on the precision or variance as papers do."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Frozen values that check their fields and print as the call that makes them."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, fields
 from numbers import Real

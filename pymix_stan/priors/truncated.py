@@ -1,7 +1,5 @@
 """Any prior, restricted to a range."""
 
-from __future__ import annotations
-
 import copy
 import math
 from dataclasses import dataclass

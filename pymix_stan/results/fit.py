@@ -74,7 +74,7 @@ class Fit:
         return predict.new_rows(self._posterior, x, given)
 
     @cached_property
-    def idata(self) -> "xr.DataTree":
+    def idata(self) -> xr.DataTree:
         """The relabelled draws in ArviZ's layout, under the names that `summary` uses.
 
         Where the number of clusters is unknown, those names describe the clusters of `partition`.
@@ -107,7 +107,7 @@ class Fit:
         points = self._points(x, observed)
         return predict.frame(predict.cdf(self._posterior, points.rows, prob), points.unit_index)
 
-    def density_draws(self, x: Any, **observed: Any) -> "xr.DataArray":
+    def density_draws(self, x: Any, **observed: Any) -> xr.DataArray:
         """The density at each point under each draw, as (chain, draw, point)."""
         import xarray as xr
 
@@ -255,7 +255,7 @@ class Fit:
             raise ValueError("Leave-one-out needs a posterior; this fit is drawn from the prior.")
         return scoring.loo(self._posterior)
 
-    def relabel(self, method: str) -> "Fit":
+    def relabel(self, method: str) -> Fit:
         """The same draws under another labelling.
 
         `method` is "stephens", "ecr" or "pivot"; or "order" (by location), "weight" or the name

@@ -1,7 +1,6 @@
 """Leave-one-out cross-validation, and comparison of fits by it."""
 
 import warnings
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,8 +24,8 @@ _FEWEST_DRAWS = 100
 def loo(posterior: Posterior) -> Any:
     """ArviZ's result for leaving out one unit; a row with a count stands for that many rows."""
     import xarray as xr
-    from arviz_stats import utils
     from arviz_stats.base import array_stats
+    from arviz_stats.utils import ELPDDataLOO
 
     posterior = posterior.for_rows
     draws, observed = posterior.draws, posterior.problem.observed
@@ -69,9 +68,7 @@ def loo(posterior: Posterior) -> Any:
         )
     total, se, p, _ = array_stats.loo_summary(elpd, n_effective)
     labels = np.repeat(report.axis(observed.unit_index), repeats)
-    # Later versions of ArviZ have a class for each kind of result.
-    result = getattr(utils, "ELPDDataLOO", None) or partial(utils.ELPDData, kind="loo")
-    return result(
+    return ELPDDataLOO(
         elpd=float(total),
         se=float(se),
         p=float(p),
@@ -130,7 +127,7 @@ def check_comparable(posteriors: dict[str, Posterior]) -> None:
 
 
 def compare(results: dict[str, Any], is_ok: list[bool]) -> pd.DataFrame:
-    """The table of leave-one-out results. ArviZ's own has other columns in each version."""
+    """The table of leave-one-out results. ArviZ's own cannot set failed fits aside."""
     scores, ok = list(results.values()), np.array(is_ok)
     pointwise = np.array([score.elpd_i for score in scores])
     elpd = np.array([score.elpd for score in scores])

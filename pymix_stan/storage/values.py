@@ -94,7 +94,7 @@ def _parts(labels: pd.Index) -> dict[str, Any]:
         return parts | {"values": labels.to_numpy()}
     try:
         pd.api.types.pandas_dtype(parts["dtype"])
-    except (TypeError, NotImplementedError):
+    except TypeError, NotImplementedError:
         # pandas cannot rebuild every type of Arrow's from its name; the labels are enough.
         parts["dtype"] = "object"
     gaps = labels.isna()

@@ -1,7 +1,5 @@
 """The contract of a weight prior, filled in for beta sticks that every row shares."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Weights that depend on covariates."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar

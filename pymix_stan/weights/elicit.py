@@ -1,7 +1,5 @@
 """Solve for the process that gives the number of clusters a stated mean and spread."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

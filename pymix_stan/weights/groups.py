@@ -4,8 +4,6 @@ The components lie in parts of equal size, each with Dirichlet process sticks of
 over groups have one more entry than the data have groups; the last is a new group.
 """
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar

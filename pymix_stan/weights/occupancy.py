@@ -1,7 +1,5 @@
 """The prior distribution of the number of clusters among n rows, as P(1), P(2), ..."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

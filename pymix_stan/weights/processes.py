@@ -1,7 +1,5 @@
 """Weight priors with infinitely many components."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

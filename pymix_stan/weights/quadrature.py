@@ -1,7 +1,5 @@
 """Integration over a prior on the concentration."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

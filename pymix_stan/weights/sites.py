@@ -1,7 +1,5 @@
 """Weights that vary over time or space, through a latent Gaussian field."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar

@@ -44,7 +44,7 @@ class PKFit(Fit):
         return names, self._subject_draws @ population.selector(self._study, names).T
 
     @cached_property
-    def idata(self) -> "xr.DataTree":
+    def idata(self) -> xr.DataTree:
         """The draws in ArviZ's layout, with each subject's log parameters as ``theta``."""
         import xarray as xr
 

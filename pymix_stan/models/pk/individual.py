@@ -26,7 +26,7 @@ class Tangent:
     variance: np.ndarray
 
     @classmethod
-    def at(cls, study: Study, error: str, theta: np.ndarray, sigma: np.ndarray) -> "Tangent":
+    def at(cls, study: Study, error: str, theta: np.ndarray, sigma: np.ndarray) -> Tangent:
         n_parameters = theta.shape[1]
         nudges = _SLOPE_STEP * np.eye(n_parameters + 1, n_parameters, -1)
         levels = study.schedule.concentration(theta + nudges[:, None])

@@ -184,7 +184,7 @@ class PopulationPK(Specification):
 
     def _begin(
         self, table: Any, covariates: Any, lloq: Any, sampler: str, settings: Settings
-    ) -> tuple["PopulationPK", Study, Sampler]:
+    ) -> tuple[PopulationPK, Study, Sampler]:
         if sampler not in _SAMPLERS:
             raise ValueError(f"sampler must be one of {_SAMPLERS}, not {sampler!r}.")
         study = events.read(table, self.route, self.error, covariates, lloq)

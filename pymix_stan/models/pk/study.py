@@ -57,7 +57,7 @@ class Schedule:
         np.minimum.at(result, at, self.time[at] - self.doses.time[dose])
         return result
 
-    def of_one(self, subject: int, time: np.ndarray) -> "Schedule":
+    def of_one(self, subject: int, time: np.ndarray) -> Schedule:
         """One subject's doses, as subject 0, with other times."""
         doses, own = self.doses, self.doses.subject == subject
         alone = Doses(

@@ -22,7 +22,7 @@ class Turnbull:
     mass: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows, discrete: bool) -> "Turnbull":
+    def of(cls, rows: Rows, discrete: bool) -> Turnbull:
         rows = rows.sample_units(_MOST_ROWS)
         pad = 0.5 * discrete
         ends = np.concatenate([rows.y - pad, rows.extras.get("upper", rows.y) + pad])
