@@ -71,7 +71,7 @@ def synthetic() -> Iterator[Case]:
 
     def normals(name, weights, n, shares, mu, sigma) -> Case:
         truth = {f"mu[{k}]": x for k, x in enumerate(mu)} if isinstance(weights, int) else {}
-        laws = list(map(stats.norm, mu, sigma))
+        laws = list(map(stats.norm, mu, sigma, strict=True))
         return case(name, "normal", weights, n, shares, laws, truth)
 
     four = [0.25, 0.3, 0.25, 0.2], [-3, -0.5, 1, 4], [1, 0.5, 0.7, 1.2]

@@ -70,10 +70,12 @@ def synthetic(rng: np.random.Generator) -> Iterator[Case]:
         at = np.cumsum(rng.uniform(2.5, 6, k) * (sd + np.roll(sd, 1)) / 2)
         # On the log scale, or for counts the square root's, each has that place and that sd.
         laws = {
-            "normal": map(stats.norm, at, sd),
-            "student_t": map(stats.t, [5] * k, at, sd),
-            "log_normal": map(stats.lognorm, sd / 4, [0] * k, np.exp(at / 4)),
-            "gamma": map(stats.gamma, (4 / sd) ** 2, [0] * k, np.exp(at / 4) * (sd / 4) ** 2),
+            "normal": map(stats.norm, at, sd, strict=True),
+            "student_t": map(stats.t, [5] * k, at, sd, strict=True),
+            "log_normal": map(stats.lognorm, sd / 4, [0] * k, np.exp(at / 4), strict=True),
+            "gamma": map(
+                stats.gamma, (4 / sd) ** 2, [0] * k, np.exp(at / 4) * (sd / 4) ** 2, strict=True
+            ),
             "poisson": map(stats.poisson, (at / 2) ** 2),
         }
         kernel = str(rng.choice(list(laws)))

@@ -45,7 +45,7 @@ def test_command(capsys):
     assert "n_components" in capsys.readouterr().out
     with pytest.raises(SystemExit):
         calibration.main(["--weights", "RandomK", "--sampler", "nuts"])
-    assert "NUTS cannot change the number of components" in capsys.readouterr().err
+    assert "has only a Gibbs sampler" in capsys.readouterr().err
 
 
 def test_rows_that_cannot_be_simulated_are_refused():

@@ -41,7 +41,7 @@ Z = SUBJECT % 3
 
 
 def refusals():
-    """The manual's rows: the names in each of the first three cells, and whether they are barred."""
+    """The manual's rows: the names in each of three cells, and whether those are the exceptions."""
     manual = (Path(__file__).parents[1] / "docs" / "models.md").read_text()
     table = manual.partition("## What does not combine")[2].partition("\n## ")[0]
     rows = [line.split("|")[1:4] for line in table.splitlines() if line.startswith("|")][2:]
@@ -203,13 +203,15 @@ def test_the_likelihood_is_scipys_unless_the_manual_refuses_it(name, prior, sche
             assert draws.stats["log_lik"] == pytest.approx(expected, abs=2e-3)
 
 
-def unknowns(draws):
+def unknowns(prior, draws):
     """What does not depend on the order of the components, as columns."""
     names = sorted(draws.parameters.keys() - {"part", "lower_edge", "upper_edge"})
     firsts = [draws.parameters[name].reshape(len(draws), draws.k, -1)[..., 0] for name in names]
     weight = draws.parameters.get("stick_weight", draws.weight)
+    if prior in ("LogitWeights", "ProbitSticks"):
+        weight = weights_by_row(prior, draws)[..., -1]  # with no rows there is no mean over them
     columns = [np.nansum(weight * values, axis=1) for values in firsts]
-    common = sorted(draws.common.keys() - {"distribution", "sites"})
+    common = sorted(draws.common.keys() - {"distribution", "sites", "left_out_mean", "left_out_sd"})
     columns += [draws.common[name].reshape(len(draws), -1)[:, 0] for name in common]
     return np.column_stack([*columns, weight.max(axis=1)])
 
@@ -226,7 +228,7 @@ def test_with_no_rows_counted_the_gibbs_sampler_gives_back_the_prior(name, prior
     model, data, given, _ = case(name, prior)
     problem, rng = model._problem(data, given | {"resolution": 0}, None), np.random.default_rng(1)
     k = problem.weights.size
-    expected = unknowns(starting.prior_draws(problem, k, 20_000, rng))
+    expected = unknowns(prior, starting.prior_draws(problem, k, 30_000, rng))
     expected = expected[:, varies := expected.std(axis=0) > 1e-9]
     cuts = np.quantile(expected, [0.2, 0.5, 0.8], axis=0)[:, None] * (1 + 1e-9)
     start = starting.prior_draws(problem, k, 1, rng)
@@ -234,5 +236,7 @@ def test_with_no_rows_counted_the_gibbs_sampler_gives_back_the_prior(name, prior
     program = replace(program, rows=program.rows.with_count(np.zeros(len(program.rows))))
     sampler = starting.gibbs_for(problem.weights)(program, start, rng)
     sampler.thin = 5
-    below = unknowns(sampler.run(3000))[:, varies] <= cuts
-    assert_shares(below.swapaxes(0, 1), (expected <= cuts).mean(axis=1), resolves=0.12, slack=0.004)
+    below = unknowns(prior, sampler.run(4800))[:, varies] <= cuts
+    shares = (expected <= cuts).mean(axis=1)
+    # The grid makes over a thousand comparisons, which pass 5.5 errors in one run of 300.
+    assert_shares(below.swapaxes(0, 1), shares, resolves=0.12, slack=0.003, errors=5.5)

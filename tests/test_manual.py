@@ -1,7 +1,9 @@
 """The code in the README, the docs and the examples runs, and the manual covers the interface."""
 
+import inspect
 import re
 import runpy
+from dataclasses import is_dataclass
 from pathlib import Path
 
 import pytest
@@ -47,3 +49,11 @@ def test_every_public_name_is_in_the_reference():
     names = [*mx.__all__, *mx.priors.__all__, *(n for n in dir(mx.Fit) if not n.startswith("_"))]
     reference = read(ROOT / "docs/api.md")
     assert [name for name in names if not re.search(rf"[`.]{name}\b", reference)] == []
+
+
+def test_every_public_signature_can_be_shown():
+    """Annotations are evaluated only now, where a method or a lazy import can hide their names."""
+    public = [getattr(module, name) for module in (mx, mx.priors) for name in module.__all__]
+    public += [each for _, each in inspect.getmembers(mx.Fit, inspect.isfunction)]
+    shown = [each for each in public if inspect.isfunction(each) or is_dataclass(each)]
+    assert all(str(inspect.signature(each)).startswith("(") for each in shown)

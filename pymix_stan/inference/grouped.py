@@ -99,7 +99,7 @@ class GroupedGibbs(Gibbs):
             # What rounding leaves over goes to a last column, which may not be a component.
             held |= rng.multinomial(n, np.pad(weight * (1 - 1e-12), ((0, 0), (0, 1))))[:, :-1] > 0
         return weights.averaged(
-            replace(draws, stats={"n_clusters": held.sum(axis=1)}), problem.observed
+            replace(draws, stats={"n_clusters": np.count_nonzero(held, axis=1)}), problem.observed
         )
 
     def seconds_per_step(self) -> float:

@@ -185,7 +185,7 @@ class LatentGibbs(Gibbs):
             "start_sigma": own["sigma"] / mu.sigma,
             "start_field": common["field"][:, self.order],
             "raw_range": np.column_stack(
-                list(map(raw, common["range"].T, _weights(problem).range))
+                list(map(raw, common["range"].T, _weights(problem).range, strict=True))
             ),
             "raw_alpha": raw(common.get("alpha"), alpha),
         }

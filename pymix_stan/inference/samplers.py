@@ -121,7 +121,7 @@ class Gibbs(Sampler):
         """Draws of all the unknowns from their prior, with `k` sticks."""
         log_weight, common = problem.weights.sample(rng, n_draws, k)
         parameters, more = problem.components.sample_prior(rng, n_draws, k)
-        draws = Draws(log_weight, parameters, common | more)
+        draws = Draws(log_weight, parameters, common | more, weighting=problem.weights)
         return problem.weights.with_own_prior(draws, problem.observed, rng)
 
     def seconds_per_step(self) -> float:

@@ -90,7 +90,9 @@ def _one_fewer_does_as_well(posterior: Posterior) -> bool:
     components, rows, rng = problem.components, problem.compressed, np.random.default_rng(0)
     search, whole = Search(components, problem.sketch, rng), Search(components, rows, rng)
     best = draws.take([int(total_log_lik(components, draws, problem.sketch).argmax())])
-    one_of_each = twins[np.unique(switching.groups(posterior)[twins], return_index=True)[1]]
+    one_of_each = twins[
+        np.unique(switching.groups(posterior)[twins], return_index=True)[1]
+    ].tolist()
     found = [search.without_one(best, twins), *(search.fixed(draws.k, k) for k in one_of_each)]
     smaller = max(found, key=lambda each: each.score[0]).draws.take([0])
     smaller = whole.climb(Starts(whole.solution(smaller).share, smaller), 5).draws

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy
 
-from pymix_stan import priors
 from pymix_stan.data import columns, limits
 from pymix_stan.data.draws import Arrays, Draws, Parameters, Variable
 from pymix_stan.data.observations import Observations, observe
@@ -22,7 +21,7 @@ from pymix_stan.inference.settings import BUDGET, DRAWS, Settings
 from pymix_stan.kernels import Binomial, ScalarComponents
 from pymix_stan.models.mixture import fitted, prior_fit, warned
 from pymix_stan.posterior.problem import Problem
-from pymix_stan.priors import Specification
+from pymix_stan.priors import Beta, HalfNormal, Normal, Prior, Specification
 from pymix_stan.results.fit import Fit
 from pymix_stan.weights import Dirichlet
 
@@ -73,22 +72,22 @@ class BattingMixture(Specification):
     """
 
     k: int = 2
-    first_logit: priors.Normal = priors.Normal(-1.33, 1000**0.5)
-    gap: priors.HalfNormal = priors.HalfNormal(1)
+    first_logit: Normal = Normal(-1.33, 1000**0.5)
+    gap: HalfNormal = HalfNormal(1)
     alpha: Any = 1.0
 
     def __post_init__(self) -> None:
         self._check_whole("k")
-        for name, kind in (("first_logit", priors.Normal), ("gap", priors.HalfNormal)):
+        for name, kind in (("first_logit", Normal), ("gap", HalfNormal)):
             if not isinstance(getattr(self, name), kind):
                 raise TypeError(f"{self._label(name)} must be a priors.{kind.__name__}.")
-        if isinstance(self.alpha, priors.Prior):
+        if isinstance(self.alpha, Prior):
             raise TypeError(f"{self._label('alpha')} must be a number, or one for each group.")
         self._set("alpha", Dirichlet(self.k, self.alpha).alpha)
 
     @property
     def components(self) -> OrderedRates:
-        return OrderedRates((Binomial(p=priors.Beta(1, 1)),))
+        return OrderedRates((Binomial(p=Beta(1, 1)),))
 
     def fit(
         self,

@@ -1,5 +1,7 @@
 """A Dirichlet process on the distribution itself. It is conjugate, so it needs no sampler."""
 
+from __future__ import annotations  # or inspect.signature would need the lazy imports
+
 import copy
 from typing import TYPE_CHECKING, Any
 

@@ -1,5 +1,7 @@
 """Draws as named, labelled arrays: the summary table and ArviZ's tree."""
 
+from __future__ import annotations  # or inspect.signature would need the lazy imports
+
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 

@@ -26,7 +26,7 @@ class _GammaPrecision(Prior):
 
     def _evaluate(self, method: str, x: ArrayLike) -> np.ndarray:
         if method == "logpdf":
-            x = np.where(np.equal(x, 0), -1.0, x)  # SciPy gives NaN at zero
+            x = np.where(np.asarray(x) == 0, -1.0, x)  # SciPy gives NaN at zero
         with np.errstate(divide="ignore", over="ignore"):
             function = getattr(scipy.stats.gengamma, method)
             return function(x, self.shape, -2, scale=np.sqrt(self.rate))

@@ -37,7 +37,7 @@ def count_by_draw(posterior: Posterior) -> np.ndarray:
     for chunk in posterior.problem.compressed.chunks(chunk_size(draws)):
         odds = predict.shares(posterior, chunk).transpose(0, 2, 1)
         held |= rng.multinomial(chunk.unit_count.astype(np.int64), odds * (1 - 1e-12)).any(axis=1)
-    return held.sum(axis=1)
+    return np.count_nonzero(held, axis=1)
 
 
 def similarity(posterior: Posterior) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The result of fitting a model."""
 
+from __future__ import annotations  # or inspect.signature would need the lazy imports
+
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike

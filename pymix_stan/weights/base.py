@@ -308,9 +308,10 @@ class BesideFixed(WeightPrior, is_base=True):
         return self.process._resizable()
 
     def _shapes(self, stick: np.ndarray) -> tuple[Any, Any, Any, Any]:
-        own, later = (1, 0, self.fixed + 1 - stick, 0), self.process._shapes(stick - self.fixed)
-        a0, a1, b0, b1 = (np.where(stick <= self.fixed, *x) for x in zip(own, later, strict=True))
-        return a0, a1, b0, b1
+        a0, a1, b0, b1 = self.process._shapes(stick - self.fixed)
+        is_later = stick > self.fixed
+        b0 = np.where(is_later, b0, self.fixed + 1 - stick)
+        return np.where(is_later, a0, 1), is_later * a1, b0, is_later * b1
 
     def _own_data(self, k: int, observed: Observations) -> Data:
         return super()._own_data(k, observed) | {"n_fixed": [self.fixed]}

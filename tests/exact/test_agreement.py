@@ -20,7 +20,7 @@ def assert_samplers_agree(weights, y, **options):
     ]
     gibbs, nuts = (flat(fit.density_draws([1.8, 2.2, 3, 4, 4.5])) for fit in fits)
     assert_same_mean(gibbs, nuts, resolves=0.25 * gibbs.std(axis=0))
-    assert_same_mean(*(fit._cluster_counts for fit in fits), resolves=0.5)
+    assert_same_mean(*(fit._described._cluster_counts for fit in fits), resolves=0.5)
 
 
 def test_finite_mixture_under_default_priors():
@@ -70,5 +70,8 @@ def test_galaxy_clusters_under_a_dirichlet_process():
     # From an independent sampler, good to 0.03.
     computed = np.array([0.12, 0.22, 0.28, 0.23, 0.11, 0.04])
     assert_shares(
-        fit._cluster_counts[:, None] == np.arange(3, 9), computed, resolves=0.07, slack=0.007
+        fit._described._cluster_counts[:, None] == np.arange(3, 9),
+        computed,
+        resolves=0.07,
+        slack=0.007,
     )

@@ -164,7 +164,7 @@ def sample(kernel, weights, how, monkeypatch, draws=2500):
 def test_number_of_clusters(kernel, weights, how, monkeypatch):
     mass = KERNELS[kernel][2]() * WEIGHTS[weights][1]()
     exact = np.bincount(N_CLUSTERS, mass)[1:] / mass.sum()
-    drawn = sample(kernel, weights, how, monkeypatch)._cluster_counts
+    drawn = sample(kernel, weights, how, monkeypatch)._described._cluster_counts
     assert_shares(drawn[:, None] == np.arange(1, N + 1), exact, resolves=0.07)
     assert_mean(drawn, exact @ np.arange(1, N + 1), resolves=0.25)
 

@@ -228,7 +228,7 @@ def test_groups_may_be_named_by_anything(names, tmp_path):
 @few_draws
 def test_too_few_distributions_or_components_are_added(monkeypatch):
     monkeypatch.setattr(
-        mx.inference.grouped_starts, "_alike", lambda taken, _: np.zeros(len(taken), int)
+        mx.weights.group_starts, "alike", lambda taken, _: np.zeros(len(taken), int)
     )
     monkeypatch.setattr(mx.inference.grouped_starts, "_SPARE_STICKS", 0)
     group = np.repeat(np.arange(8), 10)
@@ -254,7 +254,7 @@ def test_groups_that_always_share_a_distribution_are_merged(monkeypatch):
 @few_draws
 def test_groups_are_not_merged_for_want_of_room(monkeypatch):
     monkeypatch.setattr(
-        mx.inference.grouped_starts, "_alike", lambda taken, _: np.zeros(len(taken), int)
+        mx.weights.group_starts, "alike", lambda taken, _: np.zeros(len(taken), int)
     )
     p = np.repeat([0.1, 0.115, 0.3, 0.5, 0.7, 0.9], 3)
     placed = {"groups": np.tile(range(18), 2), "counts": np.round(30_000 * np.append(p, 1 - p))}
@@ -304,8 +304,9 @@ Y = [0.1, 0.5, 2.0, 3.1]
         (mx.NestedDP(), {"group": [0, 0, 1, 1]}, "pass groups="),
         (mx.NestedDP(), {"groups": [0, 1]}, "groups has 2 values"),
         (mx.NestedDP(), {"groups": ["a", None, "b", "b"]}, "groups has missing values: row 1"),
-        (mx.NestedDP(), {"groups": Y, "sampler": "nuts"}, "NestedDP has only a Gibbs sampler"),
-        (mx.HierarchicalDP(), {"groups": Y, "truncate": (0, 9)}, "truncate= cannot be combined"),
+        (mx.NestedDP(), {"groups": Y, "sampler": "nuts"}, "NestedDP.* has only a Gibbs sampler"),
+        (mx.LatentSticks(), {"coords": Y, "truncate": (0, 9)}, "truncate= cannot be combined"),
+        (mx.NestedDP(), {"groups": Y, "subject": [0, 0, 1, 1]}, "a subject in several groups"),
         (mx.LatentSticks(), {"coords": [0, 1, np.nan, 2]}, "coords has missing values"),
         (mx.LatentSticks(), {"coords": [1, 1, 1, 1]}, "same value in every row"),
         (mx.LatentSticks(), {"coords": Y, "se": 1}, "takes exact values"),
@@ -325,7 +326,6 @@ def test_bad_data_are_named(prior, given, message):
         (lambda: mx.CommonPlusGroupDP(share=1), "above 0 and below 1"),
         (lambda: mx.LatentSticks(range=priors.Normal(0, 1)), "priors on the positive"),
         (lambda: mx.Mixture("poisson", mx.LatentSticks()), "needs a Normal kernel"),
-        (lambda: mx.Mixture("latent_class", mx.NestedDP()), "not LatentClass"),
     ],
 )
 def test_bad_models_are_named(make, message):

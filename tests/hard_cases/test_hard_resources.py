@@ -41,6 +41,8 @@ def test_many_rows_need_no_large_array(fit, rng):
 
 
 INTERRUPTED = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 import pymix_stan as mx
 model = mx.Mixture("normal", mx.DirichletProcess())
 try:

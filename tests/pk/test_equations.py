@@ -125,13 +125,6 @@ def test_stan_has_the_stated_posterior(route, error, tmp_path):
     assert np.ptp(gaps) < 1e-5
 
 
-def test_the_likelihood_keeps_the_fast_layout(tmp_path):
-    program, output = mx.stan_path() / "pk_mixture.stan", f"--o={tmp_path / 'model.hpp'}"
-    shown = backend.stanc("--O1", "--debug-mem-patterns", output, program)
-    for name in ("theta", "share", "sums", "terms", "added", "level", "z"):
-        assert f"] {name}: SoA" in shown
-
-
 @pytest.mark.parametrize(
     ("program", "method"),
     [

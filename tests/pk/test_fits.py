@@ -151,7 +151,10 @@ def test_leave_one_out_integrates_the_subjects_out():
         y = TABLE["DV"][TABLE["ID"] == i + 1].dropna().to_numpy()
         log_lik = stats.lognorm.logpdf(y, draws.common["sigma"][s], scale=level).sum(axis=1)
         normals = map(
-            stats.multivariate_normal, draws.parameters["mu"][s], draws.parameters["cov"][s]
+            stats.multivariate_normal,
+            draws.parameters["mu"][s],
+            draws.parameters["cov"][s],
+            strict=True,
         )
         prior = draws.weight[s] @ [each.pdf(grid) for each in normals]
         assert found[s, i] == pytest.approx(special.logsumexp(log_lik, b=prior * 1e-4), abs=0.05)

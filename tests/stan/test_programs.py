@@ -186,14 +186,37 @@ def test_python_codes_equal_stans(enum, file, stan_only):
     assert {member.name: member.value for member in enum} == in_stan
 
 
-@pytest.mark.parametrize("program", ["finite_mixture", "dp_mixture"])
-def test_quick_likelihood_keeps_its_memory_layout(program, tmp_path):
+SCALAR_MATRICES = ["density", "terms", "inner", "variances", "copy"]
+LARGE_MATRICES = {
+    "finite_mixture": [rf"inline_mixture_log_lik_\w*{name}_sym\w+" for name in SCALAR_MATRICES],
+    "dp_mixture": [rf"inline_mixture_log_lik_\w*{name}_sym\w+" for name in SCALAR_MATRICES],
+    "batting_mixture": [r"inline_batting_terms_return_sym\w+"],
+    "table_mixture": [
+        "by_unit",
+        "log_odds",
+        r"inline_regression_terms_(?:inner|terms|scaled|softplus|total)_sym\w+",
+        r"inline_table_log_lik_(?:left|right)_sym\w+",
+        r"inline_sum_out_labels_(?:density|terms|top|rest)_sym\w+",
+    ],
+    "pk_mixture": ["theta", "share", "sums", "terms", "added", "level", "z"],
+}
+
+
+@pytest.mark.parametrize(
+    "program", [p.stem for p in sorted(STAN.glob("*.stan")) if "\nmodel {" in p.read_text()]
+)
+def test_every_nuts_program_keeps_its_memory_layout(program, tmp_path):
     report = backend.stanc(
         "--O1", "--debug-mem-patterns", f"--o={tmp_path / 'model.hpp'}", mx.stan_path(program)
     )
-    layouts = re.findall(
-        r"\binline_mixture_log_lik_(\w+?)_sym\w+: (SoA|AoS)$", report, re.MULTILINE
-    )
-    for variable in ("density", "terms", "inner", "variances", "copy"):
-        found = {layout for name, layout in layouts if name.split("_")[-1] == variable}
-        assert found == {"SoA"}, f"{variable} has lost its struct-of-arrays layout"
+    for name in LARGE_MATRICES[program]:
+        layouts = set(re.findall(rf"\] {name}: (SoA|AoS)$", report, re.MULTILINE))
+        assert layouts == {"SoA"}, f"{name} has lost its struct-of-arrays layout"
+
+
+@pytest.mark.parametrize("file", sorted(STAN.rglob("*.stanpart")), ids=lambda file: file.stem)
+def test_an_included_fragment_only_declares(file):
+    *statements, rest = re.sub(r"(//|#include).*", "", file.read_text()).split(";")
+    assert not rest.strip()
+    for statement in statements:
+        assert re.match(r"\s*(int|real|(row_)?vector|matrix|array|tuple)\b", statement), statement

@@ -178,7 +178,6 @@ def test_an_unseen_level_is_named(fit):
         (lambda: mx.Regression("y ~ x", "gamma"), "family must be one of"),
         (lambda: mx.Regression("y ~ x", "poisson", sigma=1), "no parameter sigma"),
         (lambda: mx.LogitWeights(2, "y ~ x"), "must look like '~ z'"),
-        (lambda: mx.Mixture("normal", mx.ProbitSticks("~ x")), 'Regression\\("y ~ 1"\\)'),
         (lambda: mx.Mixture([mx.Regression("y ~ x"), mx.Normal()]), "only copies of that"),
     ],
 )

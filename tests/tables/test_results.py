@@ -59,10 +59,6 @@ def test_every_result(name, prior, tmp_path):
     if hasattr(WEIGHTS[prior], "formula"):
         data = data.assign(z=GROUP + np.linspace(0, 1, 60))
     model = mx.Mixture(kernel, WEIGHTS[prior])
-    if (name, prior) == ("bivariate_beta", "LogitWeights"):
-        with pytest.raises(ValueError, match=r"No sampler fits.*has only a Gibbs sampler"):
-            model.fit(data)
-        return
     fit = model.fit(data, seed=1, chains=2, draws=50, progress=False)
     assert type(kernel).__name__ in str(fit)
     np.testing.assert_allclose(fit.membership().sum(axis=1), 1)

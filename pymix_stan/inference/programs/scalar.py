@@ -115,7 +115,7 @@ class ScalarProgram(Program):
             and self.components.conjugate
             and isinstance(kernel.mu, priors.Normal)
             and isinstance(kernel.sigma, Prior)
-            and np.isinf(kernel.sigma.support[1])
+            and kernel.sigma.support[1] == np.inf
         )
 
     @property

@@ -232,14 +232,15 @@ class ScalarComponents(Components):
 
     def _precision_rate(self, parameters: Parameters, sizes: np.ndarray) -> np.ndarray:
         """The mean of the precision rate, given the components that hold rows."""
-        shape, rate = self.rate_priors[0].shape, self.rate_priors[0].rate
+        first = self.rate_priors[0]
+        shape, rate = np.full(len(sizes), first.shape), np.full(len(sizes), first.rate)
         for kernel, at in self.blocks():
             prior = priors.untruncated(kernel.learned.get("sigma"))
             if isinstance(prior, HierarchicalPrecision):
                 held = sizes[:, at] > 0.5
                 shape = shape + prior.shape * held.sum(axis=1)
                 rate = rate + np.sum(held / parameters["sigma"][:, at] ** 2, axis=1)
-        return np.broadcast_to(shape / rate, len(sizes))
+        return shape / rate
 
     def start_common(self, parameters: Parameters, sizes: np.ndarray) -> Parameters:
         return (
@@ -333,7 +334,7 @@ class ScalarComponents(Components):
             runs = list(np.split(order, np.flatnonzero(changes) + 1))
         for run in runs:
             first = rows.take(run if isinstance(run, slice) else run[:1]).take(slice(1))
-            n_open = np.isinf([first.y, first.extras.get("upper", first.y)]).sum()
+            n_open = np.isinf(np.append(first.y, first.extras.get("upper", first.y))).sum()
             axes = {kernel.axis for kernel in self.kernels if kernel.supports(first)[0]}
             has_steps = first.is_interval[0] and (n_open != 1 or len(self.kernels) > 1)
             if has_steps or not np.isfinite(first.points[0]) or not axes:

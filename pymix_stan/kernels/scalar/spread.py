@@ -65,7 +65,7 @@ def spread_of(rows: Rows, axis: str, truncated: bool, name: str = "data") -> Spr
     mean = float(np.average(values, weights=count))
     sd = math.sqrt(np.average((values - mean) ** 2, weights=count)) or abs(mean) or 1.0
     # Components can lie beyond data that were cut off.
-    is_cut = truncated or np.isinf([rows.y, rows.extras.get("upper", rows.y)]).any()
+    is_cut = truncated or np.isinf(np.append(rows.y, rows.extras.get("upper", 0))).any()
     reach = max(sd, (high - mean) / 3, (mean - low) / 3) * (3 if is_cut else 1)
     is_heap = _has_wide_cell(rows, tallied)
     is_atom = recurring(tallied) & ~is_heap & (not rows.is_interval.any())

@@ -1,5 +1,7 @@
 """The result of fitting a population model."""
 
+from __future__ import annotations  # or inspect.signature would need the lazy imports
+
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any

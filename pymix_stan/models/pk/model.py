@@ -195,7 +195,9 @@ class PopulationPK(Specification):
         spread, n = points.std(axis=0), len(study.parameters)
         # The parameters are logs, so a change of units only moves their centre.
         reach = np.append(np.maximum(1.5 * spread[:n], 1), 1.5 * spread[n:])
-        mu = dict(zip(study.names, map(Normal, points.mean(axis=0), reach), strict=True))
+        mu = dict(
+            zip(study.names, map(Normal, points.mean(axis=0), reach, strict=True), strict=True)
+        )
         within = [_BETWEEN_SUBJECTS] * n + [LogNormal(np.log(0.7 * x), 0.7) for x in spread[n:]]
         sd = dict(zip(study.names, within, strict=True))
         model = replace(self, mu=mu | (self.mu or {}), sd=sd | (self.sd or {}), sigma=sigma)

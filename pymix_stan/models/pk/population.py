@@ -145,7 +145,7 @@ def projected(posterior: Posterior, study: Study, names: list[str]) -> Posterior
     scale = np.sqrt(chosen @ [prior.sigma**2 for prior in priors])
     plain = problem_of(
         pd.DataFrame(problem.observed.rows.y @ chosen.T, study.subjects, names),
-        list(map(Normal, centre, scale)),
+        list(map(Normal, centre, scale, strict=True)),
         np.sqrt(np.diag(cov.mean(axis=(0, 1)))),
         problem.weights,
     )
