@@ -15,7 +15,6 @@ HANDFUL = 4
 
 _FLOAT_NOISE = 1e-14
 _STANDARD_ERRORS = 4
-_PARTS_OF_A_CELL = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +91,7 @@ def infer(tallied: Rows, *, heaps: bool) -> Steps:
     steps = np.where(on_grid | (count > 1), step, 0)
     # On a grid, the number of pairs of rows falls off smoothly with the steps between them. Heaps
     # break that at 0 steps; the second difference is blind to the slope of the density.
-    within_one, within_two = (count @ _others_within(values, count, x * step) for x in (1.5, 2.5))
+    within_one, within_two = (count @ others_within(values, count, x * step) for x in (1.5, 2.5))
     equal, one_apart, two_apart = count @ (count - 1), within_one / 2, (within_two - within_one) / 2
     excess = 3 * equal - 4 * one_apart + two_apart
     if heaps and excess > _STANDARD_ERRORS * np.sqrt(35 * one_apart):
@@ -112,52 +111,15 @@ def _spacing_of_equals(values: np.ndarray, count: np.ndarray) -> np.ndarray:
         spacing[common[is_own]] = nearby[is_own]
         least = np.ceil(1.3 * least)
     # A heap lies on an even background, where the peak of a tight cluster has shoulders.
-    inner, whole = (_others_within(values, count, spacing * share) for share in (0.25, 0.5))
+    inner, whole = (others_within(values, count, spacing * share) for share in (0.25, 0.5))
     is_peak = 2 * inner - whole > _STANDARD_ERRORS * np.sqrt(whole)
     return np.where(is_peak | (count >= 2 * least), 0, spacing)
 
 
-def _others_within(values: np.ndarray, count: np.ndarray, reach: np.ndarray | float) -> np.ndarray:
+def others_within(values: np.ndarray, count: np.ndarray, reach: np.ndarray | float) -> np.ndarray:
     ends = np.cumsum(np.append(0, count))
     first, last = values.searchsorted(values - reach), values.searchsorted(values + reach, "right")
     return ends[last] - ends[first] - count
-
-
-def split_heaps(rows: Rows) -> Rows:
-    """Give back the finest resolution to as many copies of each heap as its neighbours have.
-
-    Some of the rows on a round number were recorded as finely as those beside it. Without them a
-    density would gain by leaving a hole there.
-    """
-    steps = rows.extras["resolution"]
-    step = steps[steps > 0].min(initial=np.inf)
-    wide = np.flatnonzero(steps > step)
-    if not len(wide):
-        return rows
-    values, first, place = np.unique(rows.y, return_index=True, return_inverse=True)
-    count, width = np.bincount(place, rows.count), np.maximum(steps[first], 2 * step)
-    n_beside = 2 * np.floor(width / (2 * step) + 1e-6)
-    expected = _others_within(values, count, (n_beside + 1) * step / 2) / n_beside
-    share = np.minimum(expected / count, 1)[place[wide]]
-    # Rounding the running total keeps counts whole where a value is spread over groups.
-    fine = np.diff(np.round(np.cumsum(share * rows.count[wide])), prepend=0)
-    both = rows.take(np.append(np.arange(len(rows)), wide))
-    both.extras["resolution"][len(rows) :] = step
-    both.count[wide] -= fine
-    both.count[len(rows) :] = fine
-    return both.distinct()
-
-
-def spread_over_cells(rows: Rows) -> Rows:
-    """Each repeated value as a few that lie evenly over its cell, and share its count."""
-    widths = rows.extras["resolution"] * ~rows.is_interval
-    parts = np.where(widths > 0, np.minimum(rows.count, _PARTS_OF_A_CELL), 1).astype(int)
-    source = np.repeat(np.arange(len(rows)), parts)
-    part = np.arange(len(source)) - np.repeat(np.cumsum(parts) - parts, parts)
-    spread, n = rows.take(source), parts[source]
-    shift = widths[source] * ((part + 0.5) / n - 0.5)
-    ends = {"upper": spread.extras["upper"] + shift} if "upper" in rows.extras else {}
-    return Rows(spread.y + shift, (spread.count + part) // n, spread.extras | ends)
 
 
 def read(given: Any, names: list[Any], index: pd.Index) -> list[float | np.ndarray | None]:

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from pymix_stan import backend
 from pymix_stan.data.observations import clipped
 from pymix_stan.data.rows import Rows
@@ -15,8 +17,10 @@ def rows_of(problem: Problem) -> Rows:
     Copies of a heaped value differ in their cells, so such rows are merged and sorted.
     """
     rows, truncate = problem.observed.rows, problem.observed.truncate
-    if "resolution" in rows.extras and len(problem.rows) > len(clipped(rows.distinct(), truncate)):
-        return problem.rows
+    if "resolution" in rows.extras:
+        sampled, recorded = problem.rows.extras, problem.observed.distinct.extras
+        if not np.array_equal(sampled["resolution"], recorded["resolution"]):
+            return problem.rows
     return clipped(rows, truncate)
 
 

@@ -322,7 +322,7 @@ class Run:
                 "Round the data to the digits that matter, so that equal rows merge exactly."
             )
         problems += diagnostics.unidentified(posterior)
-        notes = self.problem.components.notes(self.problem.rows)
+        notes = self.problem.components.notes(self.problem.observed.distinct)
         notes += adequacy.lack_of_fit(posterior) + surplus.nearly_empty(posterior)
         if self.problem.components.rows_are_estimates:
             notes += surplus.ill_determined(posterior)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymix_stan.data import limits, resolution
+from pymix_stan.data import heaps, limits
 from pymix_stan.data.draws import Draws
 from pymix_stan.data.rows import UNKNOWN, Rows
 from pymix_stan.inference import diagnostics, em, grouped, grouped_starts, latent
@@ -194,7 +194,7 @@ def _pooled(problem: Problem) -> Problem:
     rows = observed.rows
     if "resolution" in rows.extras and not problem.components.imputes_rows:
         # EM would put a component on each heap.
-        rows = resolution.spread_over_cells(problem.rows)
+        rows = heaps.spread_over_cells(problem.rows)
     rows = rows.without("group", "site", "resolution")
     if rows.extras.keys() == observed.rows.extras.keys():
         return problem

@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from pymix_stan.data import heaps
 from pymix_stan.data.draws import Draws
 from pymix_stan.data.observations import Observations, clipped
-from pymix_stan.data.resolution import Resolution, split_heaps
+from pymix_stan.data.resolution import Resolution
 from pymix_stan.data.rows import Rows
 from pymix_stan.kernels import Components
 from pymix_stan.posterior.compress import compress
@@ -35,7 +36,7 @@ class Problem:
         """The distinct rows, in an order that does not depend on the user's."""
         rows = clipped(self.observed.distinct, self.observed.truncate)
         has_heaps = self.resolution is not None and self.resolution.inferred and rows.y.ndim == 1
-        return split_heaps(rows) if has_heaps and "resolution" in rows.extras else rows
+        return heaps.laid_out(rows) if has_heaps and "resolution" in rows.extras else rows
 
     @cached_property
     def compressed(self) -> Rows:

@@ -82,6 +82,16 @@ def test_values_heaped_on_fives_have_no_spikes(fit, rng):
     np.testing.assert_allclose(density, stats.norm.pdf(0, 0, 20), rtol=0.3)
 
 
+@pytest.mark.filterwarnings("ignore::pymix_stan.ConvergenceWarning")
+def test_unevenly_spaced_heaps_get_no_spikes_between_them(fit, rng):
+    """Round sums, scaled by a price index: most rows sit on the nearest of uneven marks."""
+    y, marks = rng.normal(100, 20, 3000), np.cumsum(np.tile([3, 5.2, 4, 5.7, 2.9, 4.4], 8))
+    y[300:] = marks[np.abs(y[300:, None] - marks).argmin(axis=1)]
+    x = np.linspace(70, 130, 1201)
+    density = fit("normal", DP, y, draws=100, may_fail=True).density(x)["mean"]
+    assert (density / stats.norm.pdf(x, 100, 20)).max() < 3
+
+
 def test_heaps_in_finely_recorded_values_are_named_and_leave_the_rest_smooth(fit, rng):
     y = np.append(
         rng.normal(size=400), np.repeat([-1.23456, 0.34567, 0.98765, 1.5], [40, 15, 12, 8])

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import pymix_stan as mx
-from pymix_stan.data import resolution
+from pymix_stan.data import heaps, resolution
 from pymix_stan.data.rows import Rows
 
 
@@ -50,12 +50,21 @@ def test_heaps_are_as_coarse_as_their_spacing_and_leave_no_holes(rng):
     y[::2] = 5 * (y[::2] / 5).round()
     steps, central = steps_of(y), np.abs(y - 100) < 30
     np.testing.assert_array_equal(steps[central], np.where(y % 5, 1, 5)[central])
-    rows = resolution.split_heaps(Rows.of(y, resolution=steps).distinct())
+    rows = heaps.laid_out(Rows.of(y, resolution=steps).distinct())
     assert rows.count.sum() == len(y)
     # Half the rows were rounded to fives; counting the fine ones beside them errs by about 0.004.
     assert np.average(rows.extras["resolution"] > 1, weights=rows.count) == pytest.approx(
         0.5, abs=0.02
     )
+
+
+def test_cells_of_uneven_heaps_meet_halfway_and_a_wider_one_is_cut_up():
+    y, count = np.array([0.5, 10, 14, 20, 50, 53]), np.array([1, 40, 40, 40, 16, 3.0])
+    rows = heaps.laid_out(Rows(y, count, {"resolution": np.r_[0.1, 5, 5, 5, 8, 3]}))
+    assert rows.count.sum() == count.sum()
+    ends = rows.y + np.outer([-0.5, 0.5], rows.extras["resolution"])
+    np.testing.assert_allclose(ends[:, 1:4].T, [[7.5, 12], [12, 17], [17, 22.5]])
+    np.testing.assert_allclose(rows.y[rows.count == 2], np.arange(46.5, 54))
 
 
 def test_tight_clusters_are_not_heaps(rng):

@@ -202,3 +202,14 @@ def test_a_column_of_row_numbers_is_pointed_out(measurements):
     fit = mx.Mixture("multivariate_normal", 1).fit(table, seed=1, progress=False)
     assert "'number' only numbers the rows" in str(fit.diagnostics)
     assert "mu ~ [Normal(" in str(fit)
+
+
+def test_a_column_that_the_fit_does_not_describe_is_named():
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame(
+        {"rounded": rng.normal(0, 2, 2000).round(), "skewed": rng.gamma(1, 1, 2000)}
+    )
+    fit = mx.Mixture("multivariate_normal", 1).fit(table, seed=1, progress=False)
+    (note,) = fit.diagnostics.notes
+    assert "does not describe the data" in note
+    assert "the column 'skewed'" in note
