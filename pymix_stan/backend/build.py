@@ -157,7 +157,7 @@ def _build(sources: dict[Path, Path], main: Path, toolchain: Toolchain) -> None:
             claims[target].close()
 
         names = ", ".join(sources[target].stem for target in programs)
-        say(f"compiling {names} into {main.parent} (once; about a minute for each).")
+        say(f"compiling {names} into {main.parent} (once; a few minutes for each).")
         order = [main, *programs] if main in scratch else programs
         jobs = [make(target, "main.o" if target == main else "model.o") for target in order]
         layout = "Compiled {n} of {total} [{elapsed}]"
