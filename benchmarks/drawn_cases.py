@@ -62,6 +62,26 @@ def tables(rng: np.random.Generator) -> Iterator[Case]:
             yield Case(f"{item} ({len(names)})", mx.Mixture(mx.MultivariateNormal(), DP), y)
 
 
+def whole_tables(rng: np.random.Generator) -> Iterator[Case]:
+    """Each table of 100 to 5,000 complete rows, with 2 to 6 components or a Dirichlet process.
+
+    It gives up to 30 of its measurements or, if it has more of those, of its categorical columns.
+    """
+    for item, table in sources(rng):
+        table = table.loc[:, table.notna().mean() > 0.8].dropna()
+        if not 100 <= len(table) <= 5000:
+            continue
+        measured = list(measurements(table))
+        items = [name for name in table if 2 <= table[name].nunique() < 10]
+        is_measured = len(measured) >= len(items)
+        y = table[(measured if is_measured else items)[:30]]
+        if y.shape[1] < 3 or (is_measured and np.linalg.cond(y.corr()) > 1e8):
+            continue
+        k = int(rng.integers(1, 7))
+        model = mx.Mixture("multivariate_normal" if is_measured else "latent_class", [DP, k][k > 1])
+        yield Case(item, model, y)
+
+
 def synthetic(rng: np.random.Generator) -> Iterator[Case]:
     """Two to five components 2.5 to 6 sds apart, in 200 to 100,000 rows, with the true model."""
     while True:

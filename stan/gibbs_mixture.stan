@@ -34,6 +34,7 @@ functions {
   #include kernels/scalar/swaps.stanfunctions
   #include kernels/scalar/moments.stanfunctions
   #include kernels/scalar/cells.stanfunctions
+  #include math/predictors.stanfunctions
   #include kernels/scalar/evidence.stanfunctions
   #include math/random.stanfunctions
   #include observations/packing.stanfunctions
@@ -45,6 +46,8 @@ functions {
   #include weights/groups.stanfunctions
   #include weights/group_updates.stanfunctions
   #include sampler/regrouping.stanfunctions
+  #include sampler/collapsed_steps.stanfunctions
+  #include sampler/collapsing.stanfunctions
   #include weights/checks.stanfunctions
   #include sampler/pair_moves.stanfunctions
   #include sampler/tail_moves.stanfunctions
@@ -60,6 +63,7 @@ data {
   #include declarations/weights_data.stanpart
   #include declarations/covariate_data.stanpart
   #include declarations/chain_data.stanpart
+  #include declarations/collapsing_data.stanpart
   // With TUNING, the moves and the jumps of each sweep. They change only how fast the chain mixes.
   array[uses(options, TUNING()) * 2] int<lower=0> tuning;
 }
@@ -118,6 +122,9 @@ transformed data {
                      && has_evidence(slot[1], is_shared, rule, slot_prior);
   int jumps = n_jumps > 0 && is_one_process && is_conjugate && rule[slot[1, 1]] == NORMAL_MEAN();
   int regroups = grouped_by == NESTED_DP() && is_conjugate;
+  #include declarations/collapsing.stanpart
+  int collapses = may_collapse && is_conjugate && !imputes && !jumps;
+  matrix[4, n_copies] points = stats[1, copy_row]';
 }
 parameters {
   vector[n_free] raw;
@@ -301,11 +308,24 @@ generated quantities {
         rate = precision_rate_rng(rate, rate_prior, kernel_prior, slot_source, slot, is_shared,
                  atoms, sizes);
       }
-      if (regroups && !slices) {
+      int is_collapsed = collapses && sweep % collapsed[1] == 0;
+      if (is_collapsed || (regroups && !slices)) {
         vector[P == 2 ? 7 : 3] atom_prior = evidence_prior(rule[slot[1, 1]], slot_prior[slot[1]],
                                                            rate, centre[1]);
         // Sums of squares cannot resolve components that are very much narrower than the data.
-        if (P == 1 || atom_prior[B()] > 1e-10 * square(atom_prior[MU_SD()])) {
+        int can_sum_out = P == 1 || atom_prior[B()] > 1e-10 * square(atom_prior[MU_SD()]);
+        if (can_sum_out && is_collapsed) {
+          array[n_copies] int copy_label = label_of_copies_rng(unit_taken, copies,
+                                             (unit_start, components));
+          vector[n_copies] alone = P == 2
+                                   ? rep_vector(log_evidence(points[ : , 1], atom_prior), n_copies)
+                                   : log_evidences(points, atom_prior);
+          (copy_label, atoms, group_taken) = collapsed_parts_rng(collapsed[2 : 3], copy_label,
+                                               atoms, points, known, alone, copy_group, J,
+                                               part_size, sticks, concentration, log_k_prior,
+                                               atom_prior);
+          sizes = group_taken' * ones_vector(max(J, 1));
+        } else if (can_sum_out) {
           (chosen, atoms, group_taken) = regroup_rng(2, chosen, stands_for, atoms, group_sums, 2,
                                                      group_value, concentration, atom_prior);
         }

@@ -25,6 +25,8 @@ functions {
   #include kernels/tables.stanfunctions
   #include kernels/gaussian/updates.stanfunctions
   #include kernels/gaussian/evidence.stanfunctions
+  #include math/predictors.stanfunctions
+  #include kernels/table_evidence.stanfunctions
   #include kernels/regression/updates.stanfunctions
   #include math/random.stanfunctions
   #include observations/packing.stanfunctions
@@ -36,6 +38,8 @@ functions {
   #include weights/groups.stanfunctions
   #include weights/group_updates.stanfunctions
   #include sampler/regrouping.stanfunctions
+  #include sampler/collapsed_steps.stanfunctions
+  #include sampler/collapsing.stanfunctions
   #include weights/checks.stanfunctions
 }
 data {
@@ -47,9 +51,11 @@ data {
   #include declarations/weights_data.stanpart
   #include declarations/covariate_data.stanpart
   #include declarations/chain_data.stanpart
+  #include declarations/collapsing_data.stanpart
 }
 transformed data {
-  check_options(options, append_array(table_options(kernel, 1), weight_options()));
+  check_options(options,
+                append_array(append_array(table_options(kernel, 1), weight_options()), {TUNING()}));
   #include declarations/table.stanpart
   #include declarations/sticks.stanpart
   #include declarations/weights.stanpart
@@ -68,6 +74,11 @@ transformed data {
   array[n_free] int is_shared = shared_slots(slot);
   int n_betas = kernel == BIVARIATE_BETA() ? K : 0;
   int regroups = grouped_by == NESTED_DP() && form == FULL() && has_stats && size(subject) == 0;
+  #include declarations/collapsing.stanpart
+  int collapses = may_collapse && (L > 0 || form == FULL() || form == DIAGONAL());
+  int fills_gaps = form == FULL() && sum(seen) < N * G;
+  int n_point_stats = form == FULL() ? choose(G + 2, 2) : n_stats;
+  vector[2 + size(n_levels)] level_priors = append_row([0, sum(level_prior)]', to_vector(n_levels));
 }
 parameters {
   #include declarations/table_parameters.stanpart
@@ -102,6 +113,12 @@ generated quantities {
     matrix[N, G] values = standard;
     matrix[N, n_stats] row_stats = stats;
     array[U] int last_label;
+    matrix[n_point_stats, collapses * n_copies] points;
+    vector[cols(points)] alone = zeros_vector(cols(points)); // a normal's log evidence for one row
+    if (collapses) {
+      points = row_statistics(kernel, y, n_levels, standard, seen, form, 1, design)[copy_row]';
+      alone = L > 0 ? log_evidences(points, level_priors) : alone;
+    }
     for (sweep in 1 : n_warmup + n_draws * thin) {
       // The log-likelihood of each unit under the components that its group can join.
       int n_columns = J > 0 ? n_group_columns : active;
@@ -251,14 +268,6 @@ generated quantities {
         (centres, whitener, rate) = gaussian_update_rng(form, centres, whitener, rate, df[1],
                                       standard_rate_prior, rounding, sizes, sums, values, seen,
                                       in_order, starts, taken, (row_start, components));
-        // Sums of squares cannot resolve components that are very much narrower than the data.
-        if (regroups && min(rate) > 1e-10) {
-          matrix[K, G + G * G] packed = as_atoms(centres, whitener);
-          (chosen, packed, group_taken) = regroup_rng(2, chosen, stands_for, packed, group_sums, 1,
-                                                      group_value, concentration,
-                                                      append_row(df[1], append_row(rate, rounding)));
-          (centres, whitener) = from_atoms(packed, G);
-        }
       } else if (kernel == REGRESSION()) {
         array[count_positive(sizes[lines])] int held_lines = where_positive(sizes[lines]);
         matrix[N, min(active, n_lines)] line_taken = rep_matrix(0, N, min(active, n_lines));
@@ -281,6 +290,41 @@ generated quantities {
           vector[N] own = taken_by(k, taken, (row_start, components));
           array[count_positive(own)] int at = where_positive(own);
           atoms[k] = bivariate_beta_rng(atoms[k], stats[at], own[at], shape_prior);
+        }
+      }
+      
+      // Moves with the parameters summed out. Sums of squares cannot resolve components that are
+      // very much narrower than the data.
+      int can_sum_out = G == 0 || min(rate) > 1e-10;
+      int is_collapsed = collapses && sweep % collapsed[1] == 0 && can_sum_out;
+      array[is_collapsed * n_copies] int copy_label;
+      if (is_collapsed || (regroups && can_sum_out)) {
+        matrix[K, G * (1 + width)] packed = G > 0 ? as_atoms(centres, whitener)
+                                            : rep_matrix(0, K, 0);
+        vector[2 + 2 * G] normal_prior = append_row([form, sum(df)]', append_row(rate, rounding));
+        vector[2 + max(2 * G, D)] atom_prior = G > 0 ? normal_prior : level_priors;
+        if (is_collapsed) {
+          copy_label = label_of_copies_rng(unit_taken, copies, (unit_start, components));
+          if (imputes || fills_gaps) {
+            matrix[n_copies, G] filled = fills_gaps
+                                         ? gaps_drawn_rng(values[copy_row], seen[copy_row],
+                                                          copy_label, centres, whitener)
+                                         : values[copy_row];
+            points = quadratic_statistics(filled, seen[copy_row], form)';
+          }
+          (copy_label, packed, group_taken) = collapsed_parts_rng(collapsed[2 : 3], copy_label,
+                                                packed, points, known, alone, copy_group, J,
+                                                part_size, sticks, concentration, log_k_prior,
+                                                atom_prior);
+        } else {
+          (chosen, packed, group_taken) = regroup_rng(2, chosen, stands_for, packed, group_sums, 1,
+                                                      group_value, concentration, atom_prior);
+        }
+        sizes = group_taken' * ones_vector(max(J, 1));
+        if (G > 0) {
+          (centres, whitener) = from_atoms(packed, G);
+        } else {
+          sums = cluster_sums(points, copy_label, K);
         }
       }
       
@@ -311,8 +355,11 @@ generated quantities {
       
       // The components follow their labels, and the empty ones are drawn from their prior.
       if (kernel == GAUSSIAN()) {
-        vector[K] new_label = to_vector(sort_indices_asc(source));
-        last_label = to_int(to_array_1d(unit_taken * new_label[1 : n_columns] + 0.5));
+        array[K] int new_label = sort_indices_asc(source);
+        last_label = to_int(to_array_1d(unit_taken * to_vector(new_label[1 : n_columns]) + 0.5));
+        if (is_collapsed) {
+          last_label[copy_row] = new_label[copy_label];
+        }
         centres = centres[source];
         whitener = whitener[n_whiteners > 1 ? source : {1}];
       } else if (kernel == REGRESSION()) {

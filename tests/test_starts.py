@@ -79,7 +79,7 @@ def test_chains_start_with_the_outlier_in_a_tail():
     kernel, y, _ = far_outlier(np.random.default_rng(0))
     problem = mx.Mixture(kernel, 2)._problem(y, {}, "auto")
     search = Search(problem.components, problem.sketch, np.random.default_rng(0))
-    assert search.dispersed(search.fixed(2), 20).parameters["sigma"].max() < 3
+    assert search.dispersed(search.fixed(2).take([0] * 20)).parameters["sigma"].max() < 3
 
 
 def verdict(kernel, k, data, **options):

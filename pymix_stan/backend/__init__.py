@@ -6,7 +6,7 @@ A *program* is the name of a file in `stan_path()` without its suffix, or a `Pat
 
 from pymix_stan.backend.build import executable, install
 from pymix_stan.backend.files import write_json
-from pymix_stan.backend.methods import Mode, Run, generate, log_density, mode, nuts
+from pymix_stan.backend.methods import Mode, Run, generate, log_densities, log_density, mode, nuts
 from pymix_stan.backend.processes import interrupt_held, stopped_by, ticking
 from pymix_stan.backend.resources import at_once, one_core, usable_cores
 from pymix_stan.backend.sources import flatten, stan_path
@@ -22,6 +22,7 @@ __all__ = [
     "generate",
     "install",
     "interrupt_held",
+    "log_densities",
     "log_density",
     "mode",
     "nuts",

@@ -156,17 +156,31 @@ def log_density(
 
     As in sampling, ``~`` statements drop their constants and ``target +=`` statements keep them.
     """
+    (row,) = _log_prob(program, data, "constrained_params", params, jacobian)
+    return float(row[0]), row[1:]
+
+
+def log_densities(
+    program: Program, data: Variables, points: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The same at each row of `points`, which are on the unconstrained scale."""
+    table = _log_prob(program, data, "unconstrained_params", {"params_r": points}, True)
+    return table[:, 0], table[:, 1:]
+
+
+def _log_prob(
+    program: Program, data: Variables, scale: str, params: Variables, jacobian: bool
+) -> NDArray[np.float64]:
     with _workspace(program, data) as space:
         output = space.folder / "log_density.csv"
-        (point,) = space.write_each("params", [params])
+        (points,) = space.write_each("params", [params])
         # cmdstanpy has no argument class for this method.
-        command = [str(space.executable), "log_prob", f"constrained_params={point}"]
+        command = [str(space.executable), "log_prob", f"{scale}={points}"]
         command += [f"jacobian={int(jacobian)}", "data", f"file={space.data}"]
         command += ["output", f"file={output}", f"sig_figs={_ALL_DIGITS}"]
         job = space.job(command, output)
         _check_outcome(run(job), job, "The log density")
-        (row,) = read_csv(output)[1]
-    return float(row[0]), row[1:]
+        return read_csv(output)[1]
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ _OPTION_OF_FIELD = {
     "coef_df": Option.HEAVY_TAILS,
     "n_fixed": Option.FIXED_KERNELS,
     "n_merged": Option.MERGED_GROUPS,
-    "tuning": Option.TUNING,
+    "collapsed": Option.TUNING,
 }
 
 _ROW_FIELDS = {"size": "row_size", "upper": "y_upper", "se": "se", "x": "x"}

@@ -1,17 +1,20 @@
 """Refuse models that make no sense, and data that a model cannot take, before any sampling."""
 
+from typing import Any
+
 import numpy as np
 
 from pymix_stan import priors
-from pymix_stan.data import limits
+from pymix_stan.data import columns, limits
 from pymix_stan.data.observations import Observations, clipped, outside
 from pymix_stan.data.rows import UNKNOWN
 from pymix_stan.kernels import Components, Normal
+from pymix_stan.kernels.base import MOST_COMPONENTS
 from pymix_stan.posterior.problem import Problem
 from pymix_stan.weights import WeightPrior
 
-_USUAL_TRUNCATION = 20
-_MOST_COMPONENTS = 2000
+_LEAST_TRUNCATION, _USUAL_TRUNCATION = 8, 20
+_MOST_OFFERED = 100
 
 
 def check_model(components: Components, weights: WeightPrior) -> None:
@@ -88,21 +91,47 @@ def check_enough(weights: WeightPrior, observed: Observations) -> None:
         )
 
 
+def partition_of(start: Any, problem: Problem) -> np.ndarray:
+    """The user's `start` as a number from 0 for each row."""
+    column = columns.beside(start, problem.observed.index, "start")
+    codes, names = columns.codes(column, "start")
+    most = problem.weights.size or min(problem.components.most_components, _MOST_OFFERED)
+    if len(names) > most:
+        raise ValueError(
+            f"start has {len(names)} clusters, but this model can start from at most {most}. "
+            "Merge some, or leave start out."
+        )
+    return codes
+
+
 def check_draws(problem: Problem, k: int, n_draws: int) -> None:
     """Refuse draws of `k` components that could not be held."""
-    limits.check(k, "the number of components", "Use fewer.", _MOST_COMPONENTS)
+    limits.check(k, "the number of components", "Use fewer.", MOST_COMPONENTS)
     components, rng = problem.components, np.random.default_rng(0)
+    if k > components.most_components:
+        raise ValueError(
+            f"{problem.weights!r} takes {k} components, but {covariance_limit(problem)}"
+        )
     one = components.sample_prior(rng, 1, len(components.kernels))[0]
     width = 1 + sum(values[0, 0].size for values in one.values())
     width += problem.observed.rows.extras.get("z", np.zeros((1, 0))).shape[1]
-    components.check_size(k)
     most = limits.MOST_SAMPLED_CELLS
     limits.check(n_draws * k * width, "draws times parameters", "Lower draws= or chains=.", most)
 
 
+def covariance_limit(problem: Problem) -> str:
+    most = problem.components.most_components
+    fewer = f"ask for fewer, as in {problem.weights.at_most(most)}, or " * (most > 1)
+    return (
+        f"{problem.observed.rows.y.shape[1]} columns have too many covariances to hold for over "
+        f"{most}. Drop columns, or {fewer}use MultivariateNormal(covariance='diagonal')."
+    )
+
+
 def check_size(problem: Problem, n_draws: int) -> None:
     """Refuse a fit whose draws, or whose likelihood terms, could not be held."""
-    k, rows = problem.weights.size or _USUAL_TRUNCATION, problem.compressed
+    usual = int(np.clip(problem.components.most_components, _LEAST_TRUNCATION, _USUAL_TRUNCATION))
+    k, rows = problem.weights.size or usual, problem.compressed
     check_draws(problem, k, n_draws)
     cells = len(rows) * k + rows.y.size + rows.extras.get("x", rows.y).size
     remedy = "Fit a sample of the rows, or round them so that equal rows merge."

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymix_stan.inference import rounding
 from pymix_stan.inference.em import log_occam
 from pymix_stan.posterior import predict, report
+from pymix_stan.posterior.likelihood import total_log_lik
 from pymix_stan.posterior.problem import Posterior
 
 MOST_R_HAT = 1.01
@@ -71,6 +73,11 @@ class Mixing:
     def converged(self) -> bool:
         return self.r_hat <= MOST_R_HAT and self.ess >= LEAST_ESS
 
+    @property
+    def is_divided(self) -> bool:
+        """Whether the chains disagree enough for modes to be the cause, and not slow mixing."""
+        return self.r_hat > 1.05
+
 
 def expected_clusters(weight: np.ndarray, n_units: float) -> np.ndarray:
     return -np.expm1(-n_units * weight).sum(axis=1)
@@ -122,11 +129,23 @@ def negligible_chains(posterior: Posterior) -> np.ndarray:
     log_lik = draws.by_chain(draws.stats["log_lik"])
     if np.ptp(log_lik.mean(axis=1)) < 2 * log_lik.std(axis=1).min():
         return np.zeros(draws.chains, bool)
-    occam = draws.by_chain(log_occam(problem.components, draws, problem.observed.n_units))
-    mass = np.median(log_lik + occam, axis=1)
-    n_clusters = draws.by_chain(expected_clusters(draws.weight, problem.observed.n_units)).mean(1)
+    some = draws.take(
+        draws.by_chain(np.arange(len(draws)))[:, :: 1 + log_lik.shape[1] // 50].ravel()
+    )
+    level = some.stats["log_lik"]
+    if (recorded := rounding.without_imputing(problem)) is not problem:
+        # Values drawn within their cells flatter a component that is narrower than those.
+        some = rounding.as_recorded(recorded, some)
+        level = total_log_lik(problem.components, some, recorded.compressed)
+    n_units, n_free = problem.observed.n_units, problem.components.n_free
+    # A draw lies half a log unit below its mode for each parameter that the rows determine.
+    level = level + np.minimum(n_units * some.weight, n_free).sum(axis=1) / 2
+    level += log_occam(problem.components, some, n_units)
+    mass = np.median(level.reshape(draws.chains, -1), axis=1)
+    n_clusters = draws.by_chain(expected_clusters(draws.weight, n_units)).mean(1)
     # The mass is rough by a few log units for each cluster that two modes do not share.
-    margin = NEGLIGIBLE_MODE + 3 * np.abs(n_clusters - n_clusters[mass.argmax()])
+    unshared = np.abs(n_clusters - n_clusters[mass.argmax()])
+    margin = NEGLIGIBLE_MODE + (3 + n_free / 10) * unshared
     return (mass < mass.max() - margin) & (log_lik.mean(axis=1) < log_lik.mean(axis=1).max())
 
 
@@ -156,7 +175,7 @@ def mixing_problems(mixing: Mixing, remedy: str, n_draws: int) -> list[str]:
         problems.append(
             f"The fit is not settled: the chains sit in different modes (R-hat {mixing.r_hat:.2f} "
             f"for {mixing.r_hat_of}), so the share of each mode is unknown and summaries mix them. "
-            "Try more components or another model, or priors that pick one mode."
+            "See modes(). Try another number of components, or priors that pick one mode."
         )
     elif mixing.r_hat > MOST_R_HAT:
         problems.append(

@@ -71,6 +71,8 @@ class Search:
         self.scan = DenseSpots(self.metrics[0], self.count)
         # In one column, moving one component at a time is enough to get between modes.
         self.is_rugged = self.metrics[0].shape[1] > 1
+        self.is_in_doubt = self.is_rugged
+        """Whether another search might well end elsewhere."""
 
     def fixed(self, k: int, absent: int | None = None) -> Solutions:
         """Solutions with `k` components, of which one may be left `absent`."""
@@ -85,15 +87,17 @@ class Search:
 
         batches, patience = [afresh(n_starts)], 1
         # Where many starts reach the best solution, a better one is unlikely.
-        if self.is_rugged and np.mean(batches[0].score > batches[0].score.max() - 2) < 0.5:
+        agreed = np.mean(batches[0].score > batches[0].score.max() - 2)
+        self.is_in_doubt = self.is_rugged and agreed < 0.8
+        if self.is_rugged and agreed < 0.5:
             batches, patience = [*batches, afresh(_MORE_STARTS)], 3
-        found = self._ranked(batches)
+        found = self.ranked(batches)
         for _ in range(3 * k + patience if len(slots) > 1 else 0):
             best = found.take(slice(1))
             # Half the proposals move the component that matters least.
             moved = self.rng.choice(slots, _PROPOSALS)
             moved[: _PROPOSALS // 2] = self._least_needed(best, slots)[0]
-            found = self._ranked([found, self.climb(self._inserted(best, moved), _CYCLES // 3)])
+            found = self.ranked([found, self.climb(self._inserted(best, moved), _CYCLES // 3)])
             patience -= found.score[0] < best.score[0] + 1
             if not patience:
                 break
@@ -144,7 +148,7 @@ class Search:
             if len(present) > max(known, 1):
                 slots = self._least_needed(best, present[present >= known])
                 proposals.append(self._removed(best, slots[: _PROPOSALS // 2]))
-            found = self._ranked([best, self.climb(_joined(proposals), _CYCLES // 5)])
+            found = self.ranked([best, self.climb(_joined(proposals), _CYCLES // 5)])
             if found.score[0] < best.score[0] + 1:
                 break
         return found
@@ -153,7 +157,7 @@ class Search:
         """Solutions near one draw, each with a component from `among` dropped."""
         start = self.solution(draw)
         slots = self._least_needed(start, among)[: _PROPOSALS // 2]
-        return self._ranked([self.climb(self._removed(start, slots), _CYCLES)])
+        return self.ranked([self.climb(self._removed(start, slots), _CYCLES)])
 
     def solution(self, draws: Draws) -> Solutions:
         """Draws as they are, scored by their likelihood."""
@@ -167,12 +171,9 @@ class Search:
             draws = self._maximise(self._expect(draws)[2], draws, count)
         return draws
 
-    def dispersed(self, found: Solutions, chains: int) -> Draws:
-        """A start for each chain: the plausible solutions in turn, each on reweighted rows."""
-        plausible = np.flatnonzero(found.score >= found.score[0] - PLAUSIBLE)
-        chosen = found.take(np.resize(plausible, chains))
-        # A Bayesian bootstrap, with twice the posterior's variance.
-        count = self.rng.gamma(self.count / 2, 2, size=(chains, 1, len(self.count)))
+    def dispersed(self, chosen: Solutions) -> Draws:
+        """Each solution on reweighted rows: a Bayesian bootstrap with twice the variance."""
+        count = self.rng.gamma(self.count / 2, 2, size=(len(chosen.score), 1, len(self.count)))
         return self._maximise(chosen.share, chosen.draws, 0.05 * self.count + 0.95 * count)
 
     def climb(self, starts: Starts, cycles: int) -> Solutions:
@@ -206,7 +207,7 @@ class Search:
         score = log_lik + log_occam(self.components, draws, self.count.sum())
         return Solutions(draws, share, log_lik, np.nan_to_num(score, nan=-1e300))
 
-    def _ranked(self, found: list[Solutions]) -> Solutions:
+    def ranked(self, found: list[Solutions]) -> Solutions:
         """Join solutions, best first, keeping one of each that differ only in labels."""
         arrays = [
             np.concatenate([getattr(each, name) for each in found])
@@ -227,7 +228,7 @@ class Search:
         # EM that was cut short can rank a solution too low, the more so the more rows there are.
         close = found.score >= found.score[0] - 2 * PLAUSIBLE - 1e-3 * self.count.sum()
         best = found.take(np.flatnonzero(close)[:_PROPOSALS])
-        return self._ranked([self.climb(Starts(best.share, best.draws), _CYCLES)])
+        return self.ranked([self.climb(Starts(best.share, best.draws), _CYCLES)])
 
     def _step(
         self, share: np.ndarray, last: Draws

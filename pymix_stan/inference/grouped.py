@@ -107,6 +107,7 @@ class GroupedGibbs(Gibbs):
         width = k // self.n_parts * self.weights.parts_reached
         of_rows = replace(self.program, k=width).sweep_seconds()
         of_rows += 3e-9 * len(self.program.rows) * width
+        of_rows += self.program.collapsed.seconds
         return of_rows + self.n_groups * k * self.weights.seconds_per_weight + 2e-7 * k + 1e-5
 
     def sticks(self, draws: Draws) -> Draws:

@@ -39,6 +39,25 @@ def with_cells(problem: Problem) -> Problem:
     return replace(problem, observed=replace(problem.observed, rows=rows))
 
 
+def without_imputing(problem: Problem) -> Problem:
+    """The problem on the shortcut, if its cells are read by drawing values within them."""
+    rows = problem.observed.rows
+    if not problem.components.imputes_rows or "resolution" not in rows.extras:
+        return problem
+    return replace(problem, observed=replace(problem.observed, rows=rows.without("resolution")))
+
+
+def as_recorded(problem: Problem, draws: Draws) -> Draws:
+    """Draws of the exact cells' posterior, as the shortcut would have made them."""
+    variance, parameters = _variance(problem)[0], dict(draws.parameters)
+    if "cov" in parameters:
+        is_diagonal = gaussian.is_diagonal(parameters["mu"], parameters["cov"])
+        parameters["cov"] = parameters["cov"] + (variance if is_diagonal else np.diag(variance))
+    elif "sigma" in parameters:
+        parameters["sigma"] = np.sqrt(parameters["sigma"] ** 2 + variance)
+    return replace(draws, parameters=parameters)
+
+
 def obstacle(problem: Problem, nuts_only: bool) -> str:
     """Why no sampler can take the exact cells, or nothing if one can."""
     rows = problem.observed.rows

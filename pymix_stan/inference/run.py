@@ -12,19 +12,24 @@ from pymix_stan.backend.threads import one_blas_thread
 from pymix_stan.data.draws import Draws, concatenate
 from pymix_stan.inference import (
     adequacy,
+    checks,
     diagnostics,
+    modes,
     rounding,
+    searches,
+    sensitivity,
     starting,
     surplus,
-    switching,
 )
 from pymix_stan.inference.diagnostics import Diagnostics, Mixing
+from pymix_stan.inference.exploring import Explorer
+from pymix_stan.inference.modes import Modes
+from pymix_stan.inference.outcome import Outcome
 from pymix_stan.inference.samplers import Sampler
 from pymix_stan.inference.settings import DRAWS, Sampling, Settings
 from pymix_stan.posterior import cells, compress
 from pymix_stan.posterior.problem import Posterior, Problem
 
-_MOST_RESTARTS = 3
 _MOST_ROUNDS = 30
 _TARGET_ESS = 800
 _PILOT_DRAWS = 50
@@ -82,7 +87,6 @@ class Run:
     stopwatch: Stopwatch
     compression_error: float = 0.0
     rounding_error: float = 0.0
-    restarts: int = 0
     tries_to_cross: int = 0
     kept: Draws | None = None
     """Draws that the next run adds to, `spacing` steps apart."""
@@ -90,6 +94,9 @@ class Run:
     repairs: list[str] = field(default_factory=list)
     pending: list[str] = field(default_factory=list)
     """Changes that count as repairs only if there is another run."""
+
+    def __post_init__(self) -> None:
+        self.explorer = Explorer.of(self.sampler, self.settings.chains)
 
     def finish(self) -> tuple[Posterior, np.ndarray | None, Diagnostics, Sampling]:
         n_draws = self.settings.draws or DRAWS
@@ -105,15 +112,17 @@ class Run:
                 posterior, sampled = self._advance(n_draws), self.sampler.program.rows
                 repair = self._repair_model(posterior) if rounds_left else ""
                 if not repair:
-                    permutations, relabelled = self._relabel(posterior)
-                    mixing = diagnostics.measure(relabelled)
-                    repair = self._repair_mixing(mixing, posterior.draws) if rounds_left else ""
+                    outcome, repair = self._judge(posterior, may_move=rounds_left > 0)
+                if not repair and rounds_left:
+                    repair = self._repair_mixing(outcome.mixing, posterior.draws)
                 if not repair:
                     break
                 self.repairs += [*self.pending, repair]
                 self.pending.clear()
                 bar.set_postfix_str(repair, refresh=False)
                 bar.update(min(self.sampler.spent, bar.total) - bar.n)
+        if self.problem.weights.clusters_unknown:
+            outcome = outcome.with_modes(has_rivals=False)
         record = Sampling(
             sampler=self.sampler.name,
             seed=self.settings.seed,
@@ -124,12 +133,13 @@ class Run:
             cpu_seconds=self.stopwatch.seconds,
             resolution=cells.ranges(self.problem),
             rounding_error=self.rounding_error,
+            modes=outcome.listed(self.explorer.given_up),
         )
-        verdict = self._verdict(relabelled, mixing)
-        draws = posterior.draws
+        verdict, draws = self._verdict(outcome), outcome.posterior.draws
         if rounding.takes_shortcut(self.problem):
             draws = rounding.corrected(self.problem, draws)
-        return Posterior(cells.for_results(self.problem), draws), permutations, verdict, record
+        result = Posterior(cells.for_results(self.problem), draws)
+        return result, outcome.permutations, verdict, record
 
     def _is_long(self, n_draws: int) -> bool:
         """Whether a Gibbs run with an unknown number of clusters would take a long time."""
@@ -139,7 +149,7 @@ class Run:
         return n_draws * sampler.thin * self._seconds_per_step() > _LONG_RUN
 
     def _seconds_per_step(self) -> float:
-        return self.settings.chains * self.sampler.seconds_per_step()
+        return len(self.sampler.states) * self.sampler.seconds_per_step()
 
     def _steps_left(self) -> float:
         return (self.settings.budget - self.sampler.spent) / self._seconds_per_step()
@@ -188,11 +198,26 @@ class Run:
         chosen = is_new * len(earlier) + draw + n_draws * np.arange(new.chains)[:, None]
         return replace(concatenate([earlier, new]).take(chosen.ravel()), chains=new.chains)
 
-    def _relabel(self, posterior: Posterior) -> tuple[np.ndarray | None, Posterior]:
-        if self.problem.weights.clusters_unknown or self.problem.components.is_ordered:
-            return None, posterior
-        permutations = switching.permutations(posterior)
-        return permutations, replace(posterior, draws=posterior.draws.permuted(permutations))
+    @property
+    def _may_search(self) -> bool:
+        return self.sampler.spent < self.settings.budget / 2
+
+    def _judge(self, posterior: Posterior, may_move: bool) -> tuple[Outcome, str]:
+        """Check the draws, shared by mass if they are of separate modes; or move the chains."""
+        draws, explorer, sampler = posterior.draws, self.explorer, self.sampler
+        outcome, masses, repair = Outcome.of(posterior, Modes.one(len(draws))), None, ""
+        if not self.problem.weights.clusters_unknown:
+            outcome = outcome.with_modes(explorer.has_rivals)
+        if (found := outcome.modes).n_basins > 1 and not outcome.mixing.converged:
+            may_move &= explorer.can_move and self._steps_left() > len(draws) / draws.chains
+            with self.stopwatch.running():
+                masses = explorer.weighed(posterior, found, sampler)
+                if may_move and masses:
+                    searches = self._may_search
+                    self.sampler, repair = explorer.by_mass(draws, found, masses, sampler, searches)
+                elif may_move:
+                    self.sampler, repair = explorer.spread(draws, found, sampler)
+        return outcome if repair else explorer.shared(outcome, masses, sampler.rng), repair
 
     def _repair_rows(self, posterior: Posterior) -> str:
         """Mend the rounding and the compression. Returns what was done."""
@@ -218,17 +243,15 @@ class Run:
         # This comes first: spikes on the nodes of a coarse compression pass for a better mode.
         if repair := self._repair_rows(posterior):
             return repair
-        negligible = diagnostics.negligible_chains(posterior)
         # A long run with no budget left is too short to converge from any start.
         is_hopeless = self._is_long(_PILOT_DRAWS) and self._steps_left() < _FEWEST_STEPS
-        if negligible.any() and self.restarts < _MOST_RESTARTS and not is_hopeless:
-            self.restarts += 1
-            draws = posterior.draws
-            good = draws.by_chain(np.arange(len(draws)))[~negligible].ravel()
-            last = draws.by_chain(np.arange(len(draws)))[:, -1]
-            donors = self.sampler.rng.choice(good, len(last))
-            self.sampler = self.sampler.restarted(draws.take(np.where(negligible, donors, last)))
-            return f"restarted {negligible.sum()} chains that sat in a negligible mode"
+        if self.explorer.can_move and not is_hopeless:
+            with self.stopwatch.running():
+                self.sampler, repair = self.explorer.without_negligible(
+                    posterior, self.sampler, self._may_search
+                )
+            if repair:
+                return repair
         if (cheaper := self.sampler.economised(posterior.draws)) is not self.sampler:
             self.sampler = cheaper
             self.pending.append("merged the groups that shared a distribution in every draw")
@@ -251,7 +274,7 @@ class Run:
             self.sampler = self.sampler.widened(states, more)
             return f"made room for {more} more distributions"
         k = 0 if problem.weights.size else self._truncation_needed(sticks, strictly)
-        if k > sticks.draws.k:
+        if (k := min(k, searches.longest_truncation(problem))) > sticks.draws.k:
             self.sampler = self.sampler.lengthened(states, k)
             return f"raised the truncation to {k}"
         return ""
@@ -260,6 +283,7 @@ class Run:
         old = self.sampler
         self.sampler = starting.begin(self.problem, name, self.settings.chains, old.rng)
         self.sampler.spent = old.spent
+        self.explorer = Explorer.of(self.sampler, self.settings.chains)
 
     def _truncation_needed(self, posterior: Posterior, strictly: bool = False) -> int:
         draws, n_units = posterior.draws, self.problem.observed.n_units
@@ -272,11 +296,13 @@ class Run:
             return starting.extended_truncation(weights, n_units, draws)
         n_clusters = int(np.quantile(diagnostics.expected_clusters(draws.weight, n_units), 0.9)) + 1
         k = starting.truncation(weights, n_units, n_clusters, draws.common.get("alpha"))
-        return min(max(k, math.ceil(1.25 * draws.k) + 1), starting.LONGEST_TRUNCATION)
+        return min(max(k, math.ceil(1.25 * draws.k) + 1), searches.LONGEST_TRUNCATION)
 
     def _repair_mixing(self, mixing: Mixing, draws: Draws) -> str:
         """Take smaller steps or more of them, if the budget allows. Returns what was done."""
         sampler = self.sampler
+        if mixing.is_divided and self.settings.draws is None and sampler.collapse():
+            self.pending.append("added splits and merges")
         affordable = int(self._steps_left() * draws.chains / len(draws))
         if mixing.divergences and (other := sampler.replacement()):
             self.sampler = other
@@ -292,17 +318,25 @@ class Run:
         thin = min(math.ceil(growth * self.spacing), affordable)
         # An R-hat this high means that hardly a chain has crossed.
         is_hopeless = mixing.in_separate_modes and self.tries_to_cross > 1 + (mixing.r_hat < 1.4)
+        is_hopeless &= not (sampler.name == "gibbs" and sampler.program.collapsed.moves)
         if thin <= (0.25 if keeps else 1) * self.spacing or is_hopeless:
             return ""
         sampler.thin, self.kept = thin, draws if keeps else None
         return f"lengthened the chains to {thin + keeps * self.spacing} steps a draw"
 
-    def _verdict(self, posterior: Posterior, mixing: Mixing) -> Diagnostics:
+    def _verdict(self, outcome: Outcome) -> Diagnostics:
+        posterior, mixing = outcome.relabelled, outcome.mixing
         if self.settings.draws is None:
             remedy = f"Raise budget= above {self.settings.budget:g}, or simplify the model."
         else:
             remedy = "Raise draws=, or leave it out to sample until the diagnostics pass."
         problems = diagnostics.mixing_problems(mixing, remedy, len(posterior.draws))
+        if not outcome.is_confirmed:
+            problems.append(
+                f"The fit is not settled: only one of {self.explorer.next_search} searches reached "
+                "its heaviest modes, so there may be heavier ones. Raise budget=, offer a start=, "
+                "or use fewer components."
+            )
         if self.sampler.parts_lacking(posterior.draws):
             problems.append("The groups need more distributions than the fit held. Raise budget=.")
         sticks = replace(posterior, draws=self.sampler.sticks(posterior.draws))
@@ -312,6 +346,8 @@ class Run:
             advice = f"Use truncation={needed}, or leave it to the fit."
             if weights.size is None:
                 advice = "Raise budget=, or give the concentration or discount a smaller value."
+            if k >= self.problem.components.most_components:
+                advice = f"The {checks.covariance_limit(self.problem)}"
             problems.append(
                 f"The truncation at {k - weights.n_fixed} components is too small: the last "
                 f"stick holds {sticks.draws.weight[:, -1].mean():.2g} of the weight. {advice}"
@@ -323,6 +359,8 @@ class Run:
             )
         problems += diagnostics.unidentified(posterior)
         notes = self.problem.components.notes(self.problem.observed.distinct)
+        notes += modes.described(posterior, outcome.modes, outcome.has_masses)
+        notes += sensitivity.notes(posterior, mixing.ess)
         notes += adequacy.lack_of_fit(posterior) + surplus.nearly_empty(posterior)
         if self.problem.components.rows_are_estimates:
             notes += surplus.ill_determined(posterior)

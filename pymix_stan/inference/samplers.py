@@ -14,10 +14,18 @@ from pymix_stan.data.stan_data import Data
 from pymix_stan.inference import em
 from pymix_stan.inference.programs import Program
 from pymix_stan.inference.settings import DRAWS
+from pymix_stan.posterior.likelihood import log_terms
 from pymix_stan.posterior.problem import Problem
 
 WELL_FILLED = 20
 """A component with this many rows has its stick centred, and dense correlations in the metric."""
+
+Origins = list[frozenset[int]]
+"""For each chain, the independent searches that reached the mode that it started from."""
+TRUSTED = frozenset([0, 1])
+"""The origins of a start where one search is as good as two."""
+
+_GUIDE_RANKS = np.array([0, 2, 5, 10, 20, 40, 80, 150, 300, 450, 600, 750, 900, 970, 995])
 
 ONE_ITERATION = "algorithm=fixed_param num_samples=1 "
 """CmdStan's arguments for a Gibbs program, whose one iteration holds the whole chain."""
@@ -26,6 +34,9 @@ ONE_ITERATION = "algorithm=fixed_param num_samples=1 "
 class Sampler(ABC):
     name: ClassVar[str]
     thin: int = 1
+    origins: Origins | None = None
+    has_rivals = False
+    """Whether the chains started from more than one solution."""
 
     def __init__(self, program: Program, states: Draws, rng: np.random.Generator) -> None:
         self.program, self.states, self.rng = program, states, rng
@@ -83,6 +94,10 @@ class Sampler(ABC):
         """Respond to divergences, and say whether there was anything left to try."""
         return False
 
+    def collapse(self) -> bool:
+        """Respond to slow mixing with collapsed steps, and say whether that is a change."""
+        return False
+
     def replacement(self) -> Sampler | None:
         """Another sampler that may take over from this one."""
         return None
@@ -108,13 +123,16 @@ def flattened(values: Arrays) -> Arrays:
 
 class Gibbs(Sampler):
     name = "gibbs"
+    guides: tuple[Draws, ...] = ()
+    """The search's solutions, then draws of the last runs, whose partitions splits may follow."""
 
     def __init__(self, program: Program, states: Draws, rng: np.random.Generator) -> None:
         super().__init__(program, states, rng)
         if program.problem.weights.clusters_unknown:
             # The number of clusters moves slowly, and writing a draw costs as much as a sweep.
             seconds = self.seconds_per_step()
-            self.thin = 1 if seconds > 2e-3 else int(np.clip(2e-4 / seconds, 3, 12))
+            fewest = 1 if seconds > 2e-3 or program.collapsed.moves else 3
+            self.thin = int(np.clip(2e-4 / seconds, fewest, 12))
 
     @staticmethod
     def from_prior(problem: Problem, k: int, n_draws: int, rng: np.random.Generator) -> Draws:
@@ -125,10 +143,20 @@ class Gibbs(Sampler):
         return problem.weights.with_own_prior(draws, problem.observed, rng)
 
     def seconds_per_step(self) -> float:
-        return self.program.sweep_seconds()
+        return self.program.sweep_seconds() + self.program.collapsed.seconds
+
+    def collapse(self) -> bool:
+        before, self.program = self.program.collapsed, replace(self.program, mixes_slowly=True)
+        return self.program.collapsed != before
 
     def standalone(self, n_draws: int = DRAWS) -> tuple[str, Data, list[Data], str]:
-        data = self.program.gibbs_data(100 * self.thin, n_draws, self.thin)
+        program, more = self.program, {}
+        if program.collapsed.moves and self.guides:
+            components, rows = program.problem.components, program.rows
+            more["guide"] = np.vstack(
+                [log_terms(components, x, rows).argmax(1) for x in self.guides]
+            )
+        data = program.gibbs_data(100 * self.thin, n_draws, self.thin, **more)
         inits = by_chain(self.program.gibbs_start(self.states))
         return self.program.gibbs_name, data, inits, ONE_ITERATION
 
@@ -142,6 +170,10 @@ class Gibbs(Sampler):
         }
         draws = self.read(flattened(made), len(inits))
         self.states, self.has_run = draws.last(), True
+        if self.guides:
+            # By likelihood, so that the draws with the finest partitions are among them.
+            varied = np.argsort(-draws.stats["log_lik"])[_GUIDE_RANKS * len(draws) // 1000]
+            self.guides = (self.guides[0], *self.guides[1:][-1:], draws.take(varied))
         self.spent += len(inits) * (n_draws + 100) * self.thin * self.seconds_per_step()
         return draws
 

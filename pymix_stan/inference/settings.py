@@ -57,6 +57,8 @@ class Sampling:
         The finest and coarsest step to which each rounded column was recorded.
     rounding_error : float
         About how many posterior sds the draws lie from the posterior of the values' exact cells.
+    modes : list
+        The rows of `Fit.modes`.
     """
 
     sampler: str
@@ -68,6 +70,7 @@ class Sampling:
     cpu_seconds: float = 0.0
     resolution: dict[str, list[float]] = field(default_factory=dict)
     rounding_error: float = 0.0
+    modes: list[list[float]] = field(default_factory=list)
 
 
 def checked_seed(seed: Any) -> int:

@@ -4,19 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymix_stan.data import heaps, limits
+from pymix_stan.data import limits
 from pymix_stan.data.draws import Draws
 from pymix_stan.data.rows import UNKNOWN, Rows
-from pymix_stan.inference import diagnostics, em, grouped, grouped_starts, latent
+from pymix_stan.inference import diagnostics, em, grouped, grouped_starts, latent, searches
 from pymix_stan.inference.nuts import Nuts
 from pymix_stan.inference.programs import Program, program_for
-from pymix_stan.inference.samplers import WELL_FILLED, Gibbs, Sampler
+from pymix_stan.inference.samplers import TRUSTED, WELL_FILLED, Gibbs, Sampler
+from pymix_stan.inference.searches import LONGEST_TRUNCATION, Candidates
 from pymix_stan.posterior import compress
 from pymix_stan.posterior.problem import Problem
 from pymix_stan.priors import Prior
 from pymix_stan.weights import WeightPrior
-
-LONGEST_TRUNCATION = 1000
 
 _MOST_MODES = 3
 _GIBBS: dict[str | None, type[Gibbs]] = {
@@ -131,28 +130,45 @@ class Starts:
 
     @classmethod
     def of(cls, problem: Problem, chains: int, rng: np.random.Generator) -> Starts:
-        weights, search = (
-            problem.weights,
-            em.Search(problem.components, _pooled(problem).sketch, rng),
-        )
-        # The truncation of groups is that of each part, and all the rows may need more.
-        most = (weights.argument != "groups" and weights.size) or LONGEST_TRUNCATION
-        if weights.n_fixed:
-            found = search.beside(weights.n_fixed, most)
-        else:
-            found = search.growing(most) if weights.clusters_unknown else search.fixed(most)
-        return cls(problem, found, search.dispersed(found, chains), rng)
+        candidates = Candidates.of(problem, rng)
+        return cls.among(problem, candidates, np.resize(candidates.plausible, chains))
+
+    @classmethod
+    def among(cls, problem: Problem, candidates: Candidates, chosen: np.ndarray) -> Starts:
+        search, found = candidates.search, candidates.found
+        return cls(problem, found, search.dispersed(found.take(chosen)), search.rng)
 
     @property
     def k(self) -> int:
         weights, n_units = self.problem.weights, self.problem.observed.n_units
-        return weights.size or truncation(weights, n_units, self.found.draws.k, None)
+        most = searches.longest_truncation(self.problem)
+        return weights.size or min(truncation(weights, n_units, self.found.draws.k, None), most)
 
     def prepared(self, states: Draws | None = None) -> Draws:
         """The chains' starts, or other `states`, in a likely order and with `k` components."""
         problem = self.problem
         states = arranged(problem, states or self.dispersed, self.rng)
         return em.completed(problem.components, states, self.k, problem.observed.n_units, self.rng)
+
+
+def afresh(problem: Problem, like: Draws, rng: np.random.Generator) -> Draws:
+    """The start that one more search gives, in the form of the states `like`."""
+    search = searches.searcher(problem, rng)
+    start = search.dispersed(searches.once(problem, search).take(slice(1)))
+    start = arranged(problem, start, rng).rearranged(lambda values: values[:, : like.k])
+    start = em.completed(problem.components, start, like.k, problem.observed.n_units, rng)
+    old = like.take([0])
+    return replace(
+        old,
+        log_weight=start.log_weight,
+        parameters=old.parameters | start.parameters,
+        common=old.common | start.common,
+    )
+
+
+def search_seconds(program: Program) -> float:
+    """The estimated CPU time of one search."""
+    return 0.05 + 3000 * program.sweep_seconds() * len(program.problem.sketch) / len(program.rows)
 
 
 def begin(
@@ -162,8 +178,11 @@ def begin(
 
     Given `rows`, the sampler is only to be exported with them, and nothing is compiled.
     """
-    weights, n_units = problem.weights, problem.observed.n_units
-    starts = Starts.of(problem, chains, rng)
+    weights, candidates = problem.weights, Candidates.of(problem, rng)
+    # Only a fit can move a chain out of a poor mode, or keep more chains than it was asked for.
+    tried = candidates.worth_a_try if rows is None else candidates.plausible[:chains]
+    chosen = np.resize(tried, max(chains, len(tried)))
+    starts = Starts.among(problem, candidates, chosen)
     if weights.argument == "groups":
         states = grouped_starts.spread(problem, starts.dispersed, rng)
     elif weights.argument == "coords":
@@ -171,34 +190,35 @@ def begin(
     else:
         states = starts.prepared()
     program = program_for(problem.components)(problem, rows or _coarsest(problem, states), states.k)
-    found = starts.found
-    if (choose(program, found) if sampler == "auto" else sampler) == "gibbs":
-        return gibbs_for(weights)(program, states, rng)
-    nuts = Nuts(program, states, rng)
-    nuts.yields_to_gibbs = (
-        sampler == "auto" and not weights.prefers_nuts and _gibbs_is_affordable(program)
-    )
-    if not weights.clusters_unknown and rows is None:
-        # EM ignores truncation, only approximates some kernels and may have stopped early.
-        close = found.score >= found.score[0] - 2 * em.PLAUSIBLE - 1e-3 * n_units
-        candidates = starts.prepared(found.draws.take(np.flatnonzero(close)[:_MOST_MODES]))
-        is_simple = nuts.start_at_modes(candidates, em.PLAUSIBLE)
-        if nuts.yields_to_gibbs and not is_simple:
-            return Gibbs(program, states, rng)
-    return nuts
+    name = choose(program, starts.found) if sampler == "auto" else sampler
+    may_yield = sampler == "auto" and not weights.prefers_nuts and _gibbs_is_affordable(program)
+    started: Sampler | None = None
+    if name == "nuts" and not weights.clusters_unknown and rows is None:
+        nuts = Nuts(program, states.take(slice(chains)), rng)
+        is_simple = nuts.start_at_modes(_close_to_best(starts, len(tried)), em.PLAUSIBLE)
+        if (is_simple and problem.start is None) or (
+            len(tried) == 1 and (is_simple or not may_yield)
+        ):
+            started, chosen = nuts, np.zeros(chains, int)
+        elif may_yield:
+            name = "gibbs"
+    started = started or (Nuts if name == "nuts" else gibbs_for(weights))(program, states, rng)
+    if isinstance(started, Nuts):
+        started.yields_to_gibbs = may_yield
+    elif isinstance(started, Gibbs):
+        started.guides = (starts.found.draws,)
+    started.has_rivals = bool(chosen.any())
+    # Starts that leave out the groups or covariates are no independent test of each other.
+    started.origins = [TRUSTED if weights.varies_by_row else candidates.origins[c] for c in chosen]
+    return started
 
 
-def _pooled(problem: Problem) -> Problem:
-    """The problem with all its rows as one sample of exact values."""
-    observed = problem.observed
-    rows = observed.rows
-    if "resolution" in rows.extras and not problem.components.imputes_rows:
-        # EM would put a component on each heap.
-        rows = heaps.spread_over_cells(problem.rows)
-    rows = rows.without("group", "site", "resolution")
-    if rows.extras.keys() == observed.rows.extras.keys():
-        return problem
-    return replace(problem, observed=replace(observed, rows=rows))
+def _close_to_best(starts: Starts, n_tried: int) -> Draws:
+    # EM ignores truncation, only approximates some kernels and may have stopped early.
+    score = starts.found.score
+    close = score >= score[0] - 2 * em.PLAUSIBLE - 1e-3 * starts.problem.observed.n_units
+    most = max(_MOST_MODES, n_tried)
+    return starts.prepared(starts.found.draws.take(np.flatnonzero(close)[:most]))
 
 
 def _coarsest(problem: Problem, states: Draws) -> Rows:

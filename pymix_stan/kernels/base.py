@@ -19,6 +19,8 @@ from pymix_stan.priors import Specification
 Estimator = Callable[[np.ndarray, Parameters | None], Parameters]
 """EM's M step: from the rows taken, (start, component, row), and the last parameters."""
 
+MOST_COMPONENTS = 2000
+
 REGISTRY: dict[str, type[Kernel]] = {}
 """Every public kernel, by its snake-case name."""
 
@@ -94,8 +96,15 @@ class Components(ABC):
                 kernel = max(self.kernels, key=lambda each: len(fields(each)))
                 raise ValueError(f"{kernel!r} does not take {name}=. Leave it out.")
 
-    def check_size(self, k: int) -> None:  # noqa: B027
-        """Refuse `k` components whose parameters would be too many to hold."""
+    @property
+    def most_components(self) -> int:
+        """How many components' draws can be held."""
+        return MOST_COMPONENTS
+
+    @property
+    def n_free(self) -> int:
+        """About how many parameters each component has to itself."""
+        return 2
 
     def possible_rows(self, observed: Observations) -> np.ndarray:
         """Whether each kernel could have given each row, shaped (kernel, row)."""

@@ -55,6 +55,10 @@ class LatentClassComponents(TableComponents):
     def firsts(self) -> np.ndarray:
         return np.cumsum(self.n_levels) - self.n_levels
 
+    @property
+    def n_free(self) -> int:
+        return int(np.sum(self.n_levels - 1))
+
     def code(self, table: pd.DataFrame, codings: dict[str, Any], is_new: bool) -> np.ndarray:
         if not is_new:
             codings["levels"] = [_item_levels(table[name], name) for name in table]
@@ -138,7 +142,7 @@ class LatentClassComponents(TableComponents):
         return {"p": Variable(p, {"component": np.arange(p.shape[1]), "answer": answers})}
 
     def unidentified(self, rows: Rows, k: int) -> list[str]:
-        n_free = k * (1 + int(np.sum(self.n_levels - 1))) - 1
+        n_free = k * (1 + self.n_free) - 1
         n_cells = np.prod(self.n_levels, dtype=float) - 1
         if n_free <= n_cells or rows.subject is not None:
             return []

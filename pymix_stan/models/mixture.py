@@ -13,7 +13,7 @@ import numpy as np
 
 from pymix_stan import kernels
 from pymix_stan.data.draws import Draws
-from pymix_stan.data.observations import by_name
+from pymix_stan.data.observations import by_name, refuse_unused
 from pymix_stan.inference import checks, export, rounding, starting
 from pymix_stan.inference.diagnostics import ConvergenceWarning, Diagnostics
 from pymix_stan.inference.run import Stopwatch, preparing, sample
@@ -31,6 +31,8 @@ SILENT = ContextVar("SILENT", default=False)
 """Set by a caller that gathers the diagnostics of many fits into one warning."""
 
 _SAMPLERS = ("auto", "nuts", "gibbs")
+_OF_THE_FIT = ("resolution", "start")
+"""Arguments by row that new rows never take."""
 
 
 def as_kernel(kernel: Any) -> Kernel:
@@ -119,6 +121,7 @@ class Mixture(Specification):
         sampler: str = "auto",
         budget: float = BUDGET,
         progress: bool = True,
+        start: Any = None,
         **observed: Any,
     ) -> Fit:
         """Sample the posterior.
@@ -137,6 +140,9 @@ class Mixture(Specification):
             The estimated CPU seconds after which no more is done to make the diagnostics pass.
         progress : bool
             Whether to show a progress bar.
+        start : list, array, Series or a column's name, optional
+            A cluster for each row, such as another method's, to search from beside the fit's own
+            starts. The posterior stays the same.
         **observed
             How the data were observed: ``counts``, ``trials``, ``exposure``, ``se``, ``labels``,
             ``subject``, ``groups``, ``coords`` (each one value per row)
@@ -151,7 +157,7 @@ class Mixture(Specification):
         settings = Settings.checked(seed, chains, draws, budget, progress)
         settings = replace(settings, sampler=sampler)
         with preparing() as stopwatch:
-            problem = self._problem(data, observed, sampler)
+            problem = self._problem(data, observed | {"start": start}, sampler)
             if rounding.is_likely_to_fail(problem) and not rounding.obstacle(problem, False):
                 problem = rounding.with_cells(problem)
             checks.check_size(problem, settings.chains * (settings.draws or DRAWS))
@@ -169,6 +175,7 @@ class Mixture(Specification):
     ) -> Fit:
         """Draw from the prior. The data only scale the default priors and count the rows."""
         settings = Settings.checked(seed, chains, draws, BUDGET, False)
+        refuse_unused(observed, "sample_prior()", "start")
         problem = self._problem(data, observed, None)
         rng, n_draws, n_units = settings.rng(), settings.chains * draws, problem.observed.n_units
         k = problem.weights.size or starting.prior_truncation(problem.weights, n_units, rng)
@@ -207,14 +214,16 @@ class Mixture(Specification):
     def _problem(self, data: Any, given: dict[str, Any], sampler: str | None) -> Problem:
         if sampler not in (*_SAMPLERS, None):
             raise ValueError(f"sampler must be one of {_SAMPLERS}, not {sampler!r}.")
-        data, steps = by_name(data, {"resolution": given.get("resolution")})
-        given = {name: x for name, x in given.items() if name != "resolution"}
+        data, own = by_name(data, {name: given.get(name) for name in _OF_THE_FIT})
+        given = {name: x for name, x in given.items() if name not in _OF_THE_FIT}
         components, weights = self.components, self.all_weights
         observed = weights.observe(components.observe, data, given, components.reads_covariates)
         checks.check_rows(components, weights, observed)
         if sampler is not None:
             checks.check_enough(weights, observed)
-        problem = cells.problem_of(components, weights, observed, steps["resolution"])
+        problem = cells.problem_of(components, weights, observed, own["resolution"])
+        if own["start"] is not None:
+            problem = replace(problem, start=checks.partition_of(own["start"], problem))
         reasons = [
             starting.refusal(problem, name)
             for name in ("nuts", "gibbs")

@@ -30,6 +30,8 @@ class Problem:
     """How finely the rows are compressed."""
     resolution: Resolution | None = None
     """How finely the values were recorded. They are read as cells only if the rows carry it."""
+    start: np.ndarray | None = None
+    """The cluster of each row in a partition that the user offers to search from."""
 
     @cached_property
     def rows(self) -> Rows:

@@ -201,6 +201,15 @@ class Fit:
             raise ValueError("Only RandomK learns the number of components. Use n_clusters().")
         return frequencies(self._posterior.draws.common["n_components"], "n_components")
 
+    def modes(self) -> pd.DataFrame:
+        """The modes that the fit found, heaviest first: each one's `mass` and mean `log_lik`.
+
+        A mode that was too light to get any draws has mass 0. NaN is a mass that is not known.
+        """
+        if not self.sampling.modes:
+            raise ValueError("This fit has no record of modes: it is a prior's, or an old file's.")
+        return pd.DataFrame(self.sampling.modes, columns=["mass", "log_lik"]).rename_axis("mode")
+
     def partition(self, loss: str | None = None) -> pd.Series:
         """The cluster of each row. Equal rows share a cluster.
 

@@ -46,6 +46,8 @@ class WeightPrior(Specification, ABC):
     """Whether NUTS is the default wherever it can serve."""
     is_dirichlet: ClassVar[bool] = False
     is_dirichlet_process: ClassVar[bool] = False
+    has_crp_parts: ClassVar[bool] = False
+    """Whether the weights are a Pitman-Yor process, or several of which a row is in one."""
     most_moves: ClassVar[int] = 40
     """How many Metropolis moves of a scalar kernel pay in one Gibbs sweep."""
     label_refusal: ClassVar[str] = ""
@@ -91,6 +93,10 @@ class WeightPrior(Specification, ABC):
             f"DirichletProcess, PitmanYor or SparseDirichlet for its last kernel, not {self!r}. "
             "Leave the weights out, or give one kernel for all components."
         )
+
+    def at_most(self, k: int) -> str:
+        """The setting that holds only `k` components, for a message."""
+        return f"truncation={k}" if self.is_truncated else f"{type(self).__name__}({k})"
 
     # The rows
 

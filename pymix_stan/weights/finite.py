@@ -224,6 +224,9 @@ class RandomK(WeightPrior):
     def _shapes(self, stick: np.ndarray) -> tuple[Any, Any, Any, Any]:
         return 0, 1, 0, stick[::-1]
 
+    def at_most(self, k: int) -> str:
+        return f"RandomK(priors.Geometric(0.2, high={k}))"
+
     def in_use(self, k: int) -> int:
         return min(k, 10)
 

@@ -219,6 +219,7 @@ class CommonPlusGroupDP(GroupWeights):
     parts_reached: ClassVar = 2
     most_moves = 20
     label_refusal = "a label cannot say whether its component is common or the group's own"
+    has_crp_parts = True
 
     def __post_init__(self) -> None:
         self._check_sticks()
@@ -279,6 +280,7 @@ class NestedDP(GroupWeights):
     code: ClassVar = Grouping.NESTED_DP
     most_moves = 40
     label_refusal = "each distribution has components of its own, and a label names no distribution"
+    has_crp_parts = True
 
     def n_parts(self, n_groups: int) -> int:
         at_most = DirichletProcess(self.alpha).prior_clusters(n_groups).cumsum()

@@ -13,6 +13,8 @@ from pymix_stan.weights.base import BesideFixed, UnboundedWeights, WeightPrior
 class _Process(UnboundedWeights, is_base=True):
     alpha: float | Prior
 
+    has_crp_parts = True
+
     @property
     def concentration(self) -> float | Prior:
         return self.alpha

@@ -12,6 +12,7 @@ from scipy import special, stats
 import pymix_stan as mx
 from pymix_stan import priors
 from pymix_stan.inference import starting
+from pymix_stan.inference.programs.base import Collapsed
 from pymix_stan.inference.programs.scalar import ScalarProgram
 
 # A fixed number of draws need not pass the diagnostics, and one component always fills its part.
@@ -57,7 +58,9 @@ def rows_of(groups):
     return tuple(np.flatnonzero(np.isin(GROUP, groups)))
 
 
-def test_nested_groups_share_as_enumeration_says(monkeypatch):
+@pytest.mark.parametrize("collapsed", [Collapsed(), Collapsed(2, 2, 6)], ids=["plain", "collapsed"])
+def test_nested_groups_share_as_enumeration_says(collapsed, monkeypatch):
+    monkeypatch.setattr(ScalarProgram, "collapsed", collapsed)
     monkeypatch.setattr(ScalarProgram, "moves", 12)
     mass = np.zeros((3, 3))
     for blocks in partitions((0, 1, 2)):
@@ -93,7 +96,9 @@ def test_merged_groups_keep_their_weight_in_the_restaurant(monkeypatch):
     assert_mean(chosen[:, 0] == chosen[:, 2], together / (together + apart), resolves=0.05)
 
 
-def test_common_share_is_as_enumeration_says(monkeypatch):
+@pytest.mark.parametrize("collapsed", [Collapsed(), Collapsed(2, 2, 6)], ids=["plain", "collapsed"])
+def test_common_share_is_as_enumeration_says(collapsed, monkeypatch):
+    monkeypatch.setattr(ScalarProgram, "collapsed", collapsed)
     monkeypatch.setattr(ScalarProgram, "moves", 12)
     mass = mean = 0
     for is_common in map(np.array, product([False, True], repeat=len(COUNTS))):

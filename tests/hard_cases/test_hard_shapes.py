@@ -243,20 +243,18 @@ def test_more_components_than_values_get_distinct_starts(kernel, tmp_path):
     assert not any(word in text.lower() for text in starts for word in ("nan", "inf"))
 
 
-def test_separate_modes_get_their_shares_or_are_reported(fit, rng, recwarn):
+def test_separate_modes_get_their_shares(fit, rng):
     # By symmetry the middle cluster joins either neighbour with probability a half.
     half = np.append(rng.normal(10, 1, 100), rng.normal(0, 1, 50))
-    result = fit(mx.Normal(sigma=1), 2, np.append(half, -half), may_fail=True)
-    if result.diagnostics.ok:
-        assert result.membership([0.0]).iloc[0, 0] == pytest.approx(0.5, abs=0.1)
-    else:
-        assert "different modes" in str(recwarn.pop(mx.ConvergenceWarning).message)
+    result = fit(mx.Normal(sigma=1), 2, np.append(half, -half))
+    assert result.membership([0.0]).iloc[0, 0] == pytest.approx(0.5, abs=0.03)
 
 
-def test_unlike_kernels_that_can_trade_places_are_not_pinned(fit, rng, recwarn):
+def test_unlike_kernels_that_can_trade_places_are_not_pinned(fit, rng):
     half = rng.normal(10, 1, 100)
-    result = fit([mx.Normal(), mx.StudentT()], None, np.append(half, -half), may_fail=True)
-    assert result.membership([10.0]).iloc[0, 0] == pytest.approx(0.5, abs=0.3)
+    result = fit([mx.Normal(), mx.StudentT()], None, np.append(half, -half))
+    # Four and a half standard errors of a mass.
+    assert result.membership([10.0]).iloc[0, 0] == pytest.approx(0.5, abs=0.07)
 
 
 def test_a_model_that_misses_the_data_says_so(fit, rng):

@@ -1,8 +1,9 @@
 """What every program shares: the prior on the weights, and the sampler's own output."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy
@@ -14,6 +15,18 @@ from pymix_stan.kernels import Parameters
 from pymix_stan.posterior.likelihood import log_terms, normalise
 from pymix_stan.posterior.problem import Problem
 from pymix_stan.weights import WeightPrior
+
+_MOST_COLLAPSED = 5_000_000
+"""Collapsed steps hold and visit the statistics of every copy of up to 10,000 rows."""
+
+
+class Collapsed(NamedTuple):
+    """Stan's `collapsed`, and the estimated CPU time that it adds to each sweep."""
+
+    every: int = 0
+    scans: int = 0
+    moves: int = 0
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +40,7 @@ class Program(ABC):
     problem: Problem
     rows: Rows
     k: int
+    mixes_slowly: bool = field(default=False, kw_only=True)
 
     gibbs_name: ClassVar[str] = "table_gibbs"
 
@@ -89,7 +103,47 @@ class Program(ABC):
         return with_options(self.kernel_data | of_weights | data, *more, *options)
 
     def gibbs_data(self, warmup: int, draws: int, thin: int, **more: Any) -> Data:
-        return self.with_kernel({"n_warmup": warmup, "n_draws": draws, "thin": thin, **more})
+        chain = {"n_warmup": warmup, "n_draws": draws, "thin": thin}
+        if self.collapsed.every or "tuning" in more:
+            more["collapsed"] = [*self.collapsed[:3], len(more.get("guide", ()))]
+        return self.with_kernel(chain | more)
+
+    def evidence_seconds(self) -> tuple[float, float] | None:
+        """The CPU time to set a row against a cluster and to update one, if the kernel can."""
+        return None
+
+    @property
+    def _can_collapse(self) -> bool:
+        problem = self.problem
+        components, weights, n = problem.components, problem.weights, problem.observed.n_units
+        return (
+            self.rows.extras.keys() <= {"resolution", "group", "size"}
+            and problem.observed.truncate is None
+            and len(components.kernels) == 1 < min(self.k, self.rows.count.sum())
+            and (weights.has_crp_parts or weights.exchangeable)
+            and n * max(components.n_free, 500) <= _MOST_COLLAPSED
+        )
+
+    @cached_property
+    def collapsed(self) -> Collapsed:
+        """Steps with the parameters summed out, where the blocked sweep alone would be slow."""
+        problem, rows, seconds = self.problem, self.rows, self.evidence_seconds()
+        weights, n = problem.weights, problem.observed.n_units
+        if seconds is None or not self._can_collapse:
+            return Collapsed()
+        # A component with few rows for its parameters holds on to those rows.
+        is_sticky = n < 3 * self.k * problem.components.n_free
+        if not (self.mixes_slowly or (rows.y.ndim > 1 and (weights.clusters_unknown or is_sticky))):
+            return Collapsed()
+        (pair, update), t = seconds, min(self.k, 6)
+        scan = n * (t * pair + 0.2 * update)
+        move = 2e-8 * n + 4 * n / t * pair + 15 * update
+        moves = int(np.clip(1.5 * scan / move, 3, 12))
+        scans = int(weights.clusters_unknown or is_sticky)
+        # They get a few times the sweeps' time, and more where they are known to be needed.
+        allowed = self.sweep_seconds() * (6 if scans else 2)
+        every = max(round((scans * scan + moves * move) / allowed), 1 + ("group" in rows.extras))
+        return Collapsed(every, scans, moves, (scans * scan + moves * move) / every)
 
     def nuts_data(self, centred: int) -> Data:
         data = self.with_kernel({"centred": [centred]})

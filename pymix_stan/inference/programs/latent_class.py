@@ -55,6 +55,10 @@ class LatentClassProgram(Program):
             6e-8 + 1e-10 * len(self.rows)
         )
 
+    def evidence_seconds(self) -> tuple[float, float]:
+        n_stats = self.components.n_levels.sum()
+        return 1.5e-8 + 4e-10 * n_stats, 2e-7 + 1e-8 * n_stats
+
     def gradient_seconds(self) -> float:
         cells = self.components.n_levels.sum() * self.k
         return 3e-6 + 4e-8 * cells + self.rows.n_units * (4e-9 * self.k + 2e-10 * cells)

@@ -112,6 +112,13 @@ class MultivariateProgram(Program):
         of_rows = imputing + 1e-10 * k * per_row * len(self.rows)
         return allocation_seconds(self.rows, k) + k * each + of_rows
 
+    def evidence_seconds(self) -> tuple[float, float] | None:
+        if self.covariance == "diagonal":
+            return 1e-7 * (2 + self.d), 2e-7
+        n_stats = (self.d + 1) * (self.d + 2) / 2
+        full = 2e-8 + 4e-10 * n_stats, 4e-7 + 5e-10 * n_stats * self.d
+        return full if self.covariance == "full" else None
+
     def gradient_seconds(self) -> float:
         per_row, each = self._work()
         is_slow = per_row > self.d**2 and self.covariance != "diagonal"

@@ -211,6 +211,13 @@ class ScalarProgram(Program):
             seconds += 4e-8 * max(cells * k - 4e5, 0)
         return seconds + self.moves * (2e-6 + 8e-9 * cells)
 
+    def evidence_seconds(self) -> tuple[float, float] | None:
+        is_plain = self.components.conjugate and not self.components.kernels[0].shared
+        # On more rows the moves that keep the rows merged cost far less.
+        return (
+            (1e-7, 2e-7) if is_plain and not (self.has_cells or self.moves or self.jumps) else None
+        )
+
     def gradient_seconds(self) -> float:
         rows = self.rows
         is_general = rows.subject is not None or rows.unit_label is not None

@@ -137,13 +137,16 @@ class MultivariateComponents(TableComponents):
                 "linear function of the others, so no covariance fits them. Drop one of them."
             )
 
-    def check_size(self, k: int) -> None:
+    @property
+    def most_components(self) -> int:
+        if self.kernel.covariance == "diagonal":
+            return super().most_components
+        return min(MOST_COVARIANCE_CELLS // len(self.names) ** 2, super().most_components)
+
+    @property
+    def n_free(self) -> int:
         d = len(self.names)
-        if self.kernel.covariance != "diagonal" and k * d * d > MOST_COVARIANCE_CELLS:
-            raise ValueError(
-                f"{k} components with {d} columns have too many covariances to hold. Use "
-                "MultivariateNormal(covariance='diagonal'), fewer components or fewer columns."
-            )
+        return d + {"full": d * (d + 1) // 2, "shared": 0, "diagonal": d}[self.kernel.covariance]
 
     def log_density(self, parameters: Parameters, rows: Rows) -> np.ndarray:
         return gaussian.log_density(parameters["mu"], parameters["cov"], rows.y)
@@ -172,7 +175,6 @@ class MultivariateComponents(TableComponents):
         self, rng: np.random.Generator, n_draws: int, k: int, common: Parameters | None = None
     ) -> tuple[Parameters, Parameters]:
         d, prior = len(self.names), self.kernel.cov
-        self.check_size(k)
         if self.is_hierarchical and not common:
             rates = np.column_stack([rate.sample(rng, n_draws) for rate in prior.rate])
             common = {"precision_rate": np.maximum(rates, 1e-100)}
