@@ -8,6 +8,7 @@ import scipy
 from sklearn.metrics import adjusted_rand_score
 
 import pymix_stan as mx
+from pymix_stan.inference import metric
 from pymix_stan.inference.em import Search
 
 pytestmark = pytest.mark.filterwarnings(
@@ -110,3 +111,8 @@ def test_an_empty_component_of_another_kind_is_noted():
     kernels = [mx.PointMass(0), mx.Poisson()]
     assert "Components [0] are all but empty" in " ".join(verdict(kernels, None, y).notes)
     assert "empty" not in str(verdict(kernels, None, y * (np.arange(100) > 20)))
+
+
+def test_a_chain_that_never_moved_keeps_a_usable_metric():
+    path = np.tile([0.1, -5.451628, 3.232398], (60, 1))
+    assert np.diag(metric.learn(path, np.eye(3))).min() > 0.01

@@ -41,7 +41,8 @@ def learn(path: np.ndarray, previous: np.ndarray) -> np.ndarray:
     """The covariance of one chain's draws, with only the correlations that stand out of noise."""
     n, d = path.shape
     sd = path.std(axis=0)
-    if n < 20 or not sd.all():
+    # The sd of a chain that never moved is rounding error, and need not be 0.
+    if n < 20 or not np.ptp(path, axis=0).all():
         return previous / (1 if n < 20 else 4)
     correlation = np.atleast_2d(np.corrcoef(path.T))
     # Each draw is worth less than one where it resembles the last.
