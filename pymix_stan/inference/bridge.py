@@ -12,6 +12,7 @@ from pymix_stan import backend
 from pymix_stan.data.draws import Draws
 from pymix_stan.inference import rounding, starting, switching
 from pymix_stan.inference.programs import Program
+from pymix_stan.posterior import cells
 from pymix_stan.posterior.problem import Posterior
 
 MOST_POINTS = 1500
@@ -43,7 +44,7 @@ class _Normal:
 
 def draws_needed(program: Program, draws: Draws) -> float:
     """The fewest draws of a mode that can give its mass; infinite if none can."""
-    problem = rounding.without_imputing(program.problem)
+    problem = cells.without_imputing(program.problem)
     components = problem.components
     if problem.weights.clusters_unknown or components.rows_are_estimates or components.is_ordered:
         return np.inf
@@ -64,7 +65,7 @@ def log_mass(
 
     The proposal covers the mode that `is_core` marks. The basin's other draws count against it.
     """
-    problem = rounding.without_imputing(program.problem)
+    problem = cells.without_imputing(program.problem)
     if problem is not program.problem:
         draws = rounding.as_recorded(problem, draws)
         if rounding.error(problem, draws) > 1:

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymix_stan.inference import rounding
 from pymix_stan.inference.em import log_occam
-from pymix_stan.posterior import predict, report
+from pymix_stan.posterior import cells, predict, report
 from pymix_stan.posterior.likelihood import total_log_lik
 from pymix_stan.posterior.problem import Posterior
 
@@ -133,7 +133,7 @@ def negligible_chains(posterior: Posterior) -> np.ndarray:
         draws.by_chain(np.arange(len(draws)))[:, :: 1 + log_lik.shape[1] // 50].ravel()
     )
     level = some.stats["log_lik"]
-    if (recorded := rounding.without_imputing(problem)) is not problem:
+    if (recorded := cells.without_imputing(problem)) is not problem:
         # Values drawn within their cells flatter a component that is narrower than those.
         some = rounding.as_recorded(recorded, some)
         level = total_log_lik(problem.components, some, recorded.compressed)

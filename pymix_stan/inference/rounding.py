@@ -39,14 +39,6 @@ def with_cells(problem: Problem) -> Problem:
     return replace(problem, observed=replace(problem.observed, rows=rows))
 
 
-def without_imputing(problem: Problem) -> Problem:
-    """The problem on the shortcut, if its cells are read by drawing values within them."""
-    rows = problem.observed.rows
-    if not problem.components.imputes_rows or "resolution" not in rows.extras:
-        return problem
-    return replace(problem, observed=replace(problem.observed, rows=rows.without("resolution")))
-
-
 def as_recorded(problem: Problem, draws: Draws) -> Draws:
     """Draws of the exact cells' posterior, as the shortcut would have made them."""
     variance, parameters = _variance(problem)[0], dict(draws.parameters)

@@ -49,13 +49,19 @@ def problem_of(
     return Problem(components, weights.with_defaults(observed), observed, resolution=found)
 
 
+def without_imputing(problem: Problem) -> Problem:
+    """The problem on the shortcut, if its cells are read by drawing values within them."""
+    rows = problem.observed.rows
+    if not problem.components.imputes_rows or "resolution" not in rows.extras:
+        return problem
+    return replace(problem, observed=replace(problem.observed, rows=rows.without("resolution")))
+
+
 def for_results(problem: Problem) -> Problem:
     """The problem without what only sampling needs. The rows of one column keep their cells."""
     if problem.resolution is None:
         return problem
-    components, observed = problem.components, problem.observed
-    if components.imputes_rows and "resolution" in observed.rows.extras:
-        observed = replace(observed, rows=observed.rows.without("resolution"))
+    components, observed = problem.components, without_imputing(problem).observed
     if isinstance(components, MultivariateComponents):
         components = replace(components, steps=())
     return replace(problem, components=components, observed=observed, resolution=None)
